@@ -1,0 +1,69 @@
+# Builds and installs the product. Tests, linters, benchmarks and packages are in tests/tests.mk.
+VERSION := 0.1.0
+SONAME := libmcast.so.1
+
+PREFIX ?= /usr/local
+BINDIR ?= $(PREFIX)/bin
+SBINDIR ?= $(PREFIX)/sbin
+LIBDIR ?= $(PREFIX)/lib
+INCLUDEDIR ?= $(PREFIX)/include
+LIBEXECDIR ?= $(PREFIX)/libexec
+DATADIR ?= $(PREFIX)/share
+MANDIR ?= $(DATADIR)/man
+SYSTEMLIBDIR ?= $(PREFIX)/lib
+SYSCONFDIR ?= /etc
+BUILD ?= build
+
+PKG_CONFIG ?= pkg-config
+CFLAGS ?= -O2 -g -D_FORTIFY_SOURCE=2 -fstack-protector-strong
+WARNINGS := -Wall -Wextra -Wconversion -Wshadow -Wformat=2 -Wstrict-prototypes \
+	-Wmissing-prototypes -Wundef -Wwrite-strings -Wvla
+DAEMON_PACKAGES := librdmacm libibverbs libibumad libnl-route-3.0 inih jansson libsystemd
+CLIENT_PACKAGES := libibverbs jansson
+SOURCE_FLAGS = -std=gnu11 -D_GNU_SOURCE -I. -DVERSION='"$(VERSION)"' \
+	-DSYSCONFDIR='"$(SYSCONFDIR)"' $(PACKAGE_FLAGS)
+PACKAGE_FLAGS := $(patsubst -I%,-isystem %,$(shell $(PKG_CONFIG) --cflags $(DAEMON_PACKAGES) 2>/dev/null))
+libs = $(shell $(PKG_CONFIG) --libs $(1))
+
+LIB_SOURCES := $(wildcard lib/*.c)
+PROBE_SOURCES := $(wildcard probe/*.c)
+CORE_SOURCES := $(wildcard mcastd/core/*.c)
+DAEMON_SOURCES := $(wildcard mcastd/*.c mcastd/*/*.c)
+CLIENT_SOURCES := $(wildcard mcastctl/*.c)
+objects = $(patsubst %.c,$(BUILD)/obj/%.o,$(1))
+
+.PHONY: all install clean build-deps
+all: $(BUILD)/mcastd $(BUILD)/mcastctl $(BUILD)/$(SONAME)
+
+$(BUILD)/obj/%.o: %.c Makefile
+	@mkdir -p $(@D)
+	$(CC) $(SOURCE_FLAGS) $(WARNINGS) $(CPPFLAGS) $(CFLAGS) $(if $(filter lib/%,$<),-fPIC) -MMD -MP -c $< -o $@
+
+$(BUILD)/obj/mcastd/api/service.o: mcastd/api/io.mcastd.varlink
+
+$(BUILD)/mcastd: $(call objects,$(DAEMON_SOURCES) $(PROBE_SOURCES) $(LIB_SOURCES))
+	$(CC) $(CFLAGS) $(LDFLAGS) $^ -Wl,--as-needed $(call libs,$(DAEMON_PACKAGES)) -o $@
+
+$(BUILD)/mcastctl: $(call objects,$(CLIENT_SOURCES) $(PROBE_SOURCES) $(LIB_SOURCES))
+	$(CC) $(CFLAGS) $(LDFLAGS) $^ -Wl,--as-needed $(call libs,$(CLIENT_PACKAGES)) -o $@
+
+$(BUILD)/$(SONAME): $(call objects,$(LIB_SOURCES)) lib/libmcast.map
+	$(CC) $(CFLAGS) $(LDFLAGS) -shared -Wl,-soname,$(SONAME) -Wl,--version-script=lib/libmcast.map \
+		-Wl,--no-undefined $(filter %.o,$^) $(call libs,jansson) -o $@
+	ln -sf $(SONAME) $(BUILD)/libmcast.so
+
+clean:
+	rm -rf $(BUILD)
+
+# $(call install_packages,FILE...): the Debian packages that the files list.
+AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo)
+define install_packages
+	$(AS_ROOT) apt-get -qq update
+	$(AS_ROOT) env DEBIAN_FRONTEND=noninteractive apt-get -qq install --no-install-recommends $$(cat $(1))
+endef
+
+build-deps:
+	$(call install_packages,packages.txt)
+
+include tests/tests.mk
+-include $(shell find $(BUILD) -name '*.d' 2>/dev/null)

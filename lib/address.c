@@ -1,0 +1,246 @@
+#include "lib/address.h"
+
+#include "lib/mgid.h"
+
+#include <arpa/inet.h>
+#include <ctype.h>
+#include <stdio.h>
+#include <string.h>
+
+#define IPV4_OFFSET 12
+
+__extension__ typedef unsigned __int128 uint128;
+
+enum reading { READ_EITHER, READ_AS_IP, READ_AS_MGID };
+
+static uint128 to_number(const struct gid *gid)
+{
+	uint128 number = 0;
+
+	for (size_t i = 0; i < sizeof(gid->bytes); i++)
+		number = number << 8 | gid->bytes[i];
+	return number;
+}
+
+static struct gid from_number(uint128 number)
+{
+	struct gid gid;
+
+	for (size_t i = sizeof(gid.bytes); i-- > 0; number >>= 8)
+		gid.bytes[i] = (uint8_t)number;
+	return gid;
+}
+
+bool gid_equal(const struct gid *a, const struct gid *b)
+{
+	return !memcmp(a, b, sizeof(*a));
+}
+
+bool gid_is_zero(const struct gid *gid)
+{
+	return gid_equal(gid, &(struct gid){ 0 });
+}
+
+bool gid_parse(const char *text, struct gid *gid)
+{
+	return inet_pton(AF_INET6, text, gid->bytes) == 1;
+}
+
+struct address_text gid_format(const struct gid *gid)
+{
+	struct address_text out;
+
+	inet_ntop(AF_INET6, gid->bytes, out.text, sizeof(out.text));
+	return out;
+}
+
+uint16_t gid_word(const struct gid *gid, size_t index)
+{
+	return (uint16_t)(gid->bytes[2 * index] << 8 | gid->bytes[2 * index + 1]);
+}
+
+uint64_t gid_guid(const struct gid *gid)
+{
+	return (uint64_t)to_number(gid);
+}
+
+/* OpenSM's log also writes an MGID as two halves: 0xff12401bffff0000 : 0x00000000ffffffff. */
+static bool parse_halves(const char *text, struct gid *gid)
+{
+	uint128 number = 0;
+
+	for (int half = 0; half < 2; half++) {
+		if (half)
+			text += strspn(text, " :");
+		if (!strncasecmp(text, "0x", 2))
+			text += 2;
+		for (int i = 0; i < 16; i++, text++) {
+			int digit = tolower((unsigned char)*text);
+
+			if (!isxdigit(digit))
+				return false;
+			number = number << 4 |
+				 (unsigned)(digit <= '9' ? digit - '0' : digit - 'a' + 10);
+		}
+	}
+	*gid = from_number(number);
+	return !*text;
+}
+
+static bool parse_address(const char *text, enum reading reading, struct address *address,
+			  struct cause *cause)
+{
+	uint8_t *bytes = address->value.bytes;
+
+	*address = (struct address){ .kind = ADDRESS_IPV4 };
+	if (reading != READ_AS_MGID && inet_pton(AF_INET, text, bytes + IPV4_OFFSET) == 1)
+		return bytes[IPV4_OFFSET] >> 4 == 0xe ||
+		       fail(cause, "%s is not multicast: IPv4 groups lie in 224.0.0.0/4", text);
+	if (gid_parse(text, &address->value)) {
+		bool mgid = reading == READ_EITHER ? mgid_has_signature(&address->value)
+						   : reading == READ_AS_MGID;
+
+		address->kind = mgid ? ADDRESS_MGID : ADDRESS_IPV6;
+	} else if (reading != READ_AS_IP && parse_halves(text, &address->value)) {
+		address->kind = ADDRESS_MGID;
+	} else {
+		return fail(cause, "'%s' is not %s", text,
+			    reading == READ_AS_MGID ? "an MGID"
+			    : reading == READ_AS_IP ? "an IP address"
+						    : "an IPv4 group, an IPv6 group or an MGID");
+	}
+	return bytes[0] == 0xff ||
+	       fail(cause, "%s is not multicast: IPv6 groups and MGIDs start with ff", text);
+}
+
+static char *trim(char *text)
+{
+	size_t length;
+
+	text += strspn(text, " \t");
+	for (length = strlen(text); length && isblank((unsigned char)text[length - 1]);)
+		text[--length] = '\0';
+	return text;
+}
+
+static bool prefix_span(const struct address *first, const char *length_text, uint128 *span,
+			struct cause *cause)
+{
+	unsigned bits = first->kind == ADDRESS_IPV4 ? 32 : 128;
+	struct address aligned = *first;
+	uint64_t length;
+
+	if (!text_to_number(length_text, bits, &length))
+		return fail(cause, "'/%s' is not a prefix length from 0 to %u", length_text, bits);
+	*span = length == bits ? 0 : ~(uint128)0 >> (128 - bits + length);
+	aligned.value = from_number(to_number(&first->value) & ~*span);
+	if (*span < RANGE_MAX && address_compare(&aligned, first))
+		return fail(cause, "%s does not start a /%s: write %s/%s, or FIRST-LAST",
+			    address_format(first).text, length_text, address_format(&aligned).text,
+			    length_text);
+	return true;
+}
+
+static bool interval_span(const struct address *first, const char *last_text, enum reading reading,
+			  uint128 *span, struct cause *cause)
+{
+	struct address last;
+
+	if (!parse_address(last_text, reading, &last, cause))
+		return false;
+	if (last.kind != first->kind)
+		return fail(cause, "the two ends of a range must be of one kind: %s and %s are not",
+			    address_format(first).text, last_text);
+	if (address_compare(&last, first) < 0)
+		return fail(cause, "the range ends at %s, before its start, %s", last_text,
+			    address_format(first).text);
+	*span = to_number(&last.value) - to_number(&first->value);
+	return true;
+}
+
+bool range_parse(const char *text, struct range *range, struct cause *cause)
+{
+	enum reading reading = READ_EITHER;
+	char copy[128], *start, *rest, separator;
+	uint128 span = 0;
+
+	if (snprintf(copy, sizeof(copy), "%s", text) >= (int)sizeof(copy))
+		return fail(cause, "'%.40s...' is too long to be a group", text);
+	start = trim(copy);
+	if (!strncasecmp(start, "mgid:", 5) || !strncasecmp(start, "ip:", 3)) {
+		reading = tolower((unsigned char)*start) == 'm' ? READ_AS_MGID : READ_AS_IP;
+		start = strchr(start, ':') + 1;
+	}
+	rest = start + strcspn(start, "/-");
+	separator = *rest;
+	if (separator)
+		*rest++ = '\0';
+	if (separator && !parse_address(trim(start), reading, &range->first, cause) &&
+	    !strpbrk(start, ".:"))
+		return fail(cause, "'%s' is not an IPv4 group, an IPv6 group or an MGID", text);
+	if (!parse_address(trim(start), reading, &range->first, cause))
+		return false;
+	if (separator == '/' && !prefix_span(&range->first, trim(rest), &span, cause))
+		return false;
+	if (separator == '-' && !interval_span(&range->first, trim(rest), reading, &span, cause))
+		return false;
+	if (span >= RANGE_MAX)
+		return fail(cause, "%s has more than %d groups, the most that a range may have",
+			    text, RANGE_MAX);
+	range->count = (uint32_t)span + 1;
+	return true;
+}
+
+struct address range_at(const struct range *range, uint32_t index)
+{
+	struct address address = range->first;
+
+	for (size_t i = sizeof(address.value.bytes); index && i-- > 0; index >>= 8) {
+		index += address.value.bytes[i];
+		address.value.bytes[i] = (uint8_t)index;
+	}
+	return address;
+}
+
+static struct address_text format_bare(const struct address *address)
+{
+	struct address_text out;
+
+	if (address->kind != ADDRESS_IPV4)
+		return gid_format(&address->value);
+	inet_ntop(AF_INET, address->value.bytes + IPV4_OFFSET, out.text, sizeof(out.text));
+	return out;
+}
+
+/* Whether the address, written bare, would be read as another kind. */
+static bool is_ambiguous(const struct address *address)
+{
+	return address->kind != ADDRESS_IPV4 &&
+	       mgid_has_signature(&address->value) != (address->kind == ADDRESS_MGID);
+}
+
+struct address_text range_format(const struct range *range)
+{
+	struct address last = range_at(range, range->count - 1);
+	struct address_text out = { "" };
+
+	if (is_ambiguous(&range->first) || is_ambiguous(&last))
+		text_append(out.text, sizeof(out.text),
+			    last.kind == ADDRESS_MGID ? "mgid:" : "ip:");
+	text_append(out.text, sizeof(out.text), "%s", format_bare(&range->first).text);
+	if (range->count > 1)
+		text_append(out.text, sizeof(out.text), "-%s", format_bare(&last).text);
+	return out;
+}
+
+struct address_text address_format(const struct address *address)
+{
+	if (!is_ambiguous(address))
+		return format_bare(address);
+	return range_format(&(struct range){ *address, 1 });
+}
+
+int address_compare(const struct address *a, const struct address *b)
+{
+	return memcmp(a, b, sizeof(*a));
+}

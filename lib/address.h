@@ -1,0 +1,45 @@
+/* Groups as people write them: IPv4, IPv6 or MGID, alone or as a range. */
+#pragma once
+
+#include "lib/text.h"
+
+#define RANGE_MAX 16000
+
+struct gid {
+	uint8_t bytes[16];
+};
+
+enum address_kind { ADDRESS_IPV4, ADDRESS_IPV6, ADDRESS_MGID };
+
+/* Ordered by memcmp. An IPv4 address fills the last four bytes. */
+struct address {
+	uint8_t kind;
+	struct gid value;
+};
+
+struct range {
+	struct address first;
+	uint32_t count;
+};
+
+/* Returned by value, so that it can be an argument of printf. */
+struct address_text {
+	char text[104];
+};
+
+bool gid_equal(const struct gid *a, const struct gid *b);
+bool gid_is_zero(const struct gid *gid);
+bool gid_parse(const char *text, struct gid *gid);
+struct address_text gid_format(const struct gid *gid);
+uint16_t gid_word(const struct gid *gid, size_t index);
+uint64_t gid_guid(const struct gid *gid);
+
+/* Refuses whatever is not multicast. */
+bool range_parse(const char *text, struct range *range, struct cause *cause);
+struct address range_at(const struct range *range, uint32_t index);
+
+/* Both give text that range_parse reads back the same. */
+struct address_text address_format(const struct address *address);
+struct address_text range_format(const struct range *range);
+
+int address_compare(const struct address *a, const struct address *b);

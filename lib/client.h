@@ -1,0 +1,40 @@
+/* The connection behind a libmcast handle. Private to the library and mcastctl. */
+#pragma once
+
+#include "lib/buffer.h"
+#include "lib/mcast.h"
+#include "lib/text.h"
+
+#define DEFAULT_SOCKET "/run/mcastd/mcastd.sock"
+#define DEFAULT_TIMEOUT 10.0
+#define TIMEOUT_MAX 86400.0
+#define WAIT_FOREVER (-1.0)
+
+/* How long the daemon may stay silent, beyond the time that it was given to wait. */
+#define DAEMON_PATIENCE 10.0
+
+struct mcast {
+	char *socket_path;
+	int socket;
+	struct buffer input;
+	char reason[64];
+	char *detail;
+	json_t *last_reply; /* the parameters of the last message, or of the error */
+};
+
+/* Gets the parameters of each message of an answer. Returns false to hear no more. */
+typedef bool reply_handler(json_t *parameters, void *context);
+
+/* GIVEN, or else $MCASTD_SOCKET, or else the default. */
+const char *socket_path_choose(const char *given);
+
+/* Takes PARAMETERS over. Fails when the daemon is silent for PATIENCE seconds. */
+int client_call(struct mcast *handle, const char *method, json_t *parameters, double patience,
+		reply_handler *handler, void *context);
+
+/* Records why a call failed, and returns STATUS. */
+int client_fail(struct mcast *handle, int status, const char *reason, const char *format, ...)
+	PRINTF_LIKE(4);
+
+/* The group of a callback as the daemon sent it. */
+json_t *group_as_json(const struct mcast_group *group);

@@ -1,0 +1,22 @@
+/* The addresses of a job's groups. The derivation is a format: see docs/jobs.md. */
+#pragma once
+
+#include "lib/address.h"
+
+#define JOB_NAME_MAX 255
+#define JOB_GROUPS_MAX 256
+
+enum job_kind { JOB_NONE, JOB_DERIVED, JOB_IPV4, JOB_ASSIGNED, JOB_FOLLOW };
+
+bool job_name_check(const char *name, struct cause *cause);
+
+/* For an assigned group, the derived IPv6 address serves as its name. NAME has passed the check. */
+struct address job_address(uint32_t uid, const char *name, unsigned index, enum job_kind kind);
+
+bool job_kind_parse(const char *text, enum job_kind *kind, struct cause *cause);
+const char *job_kind_name(enum job_kind kind);
+
+static inline bool job_kind_is_assigned(enum job_kind kind)
+{
+	return kind == JOB_ASSIGNED || kind == JOB_FOLLOW;
+}

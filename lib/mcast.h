@@ -1,0 +1,107 @@
+/* libmcast: asks mcastd for InfiniBand multicast groups. See libmcast(3). */
+#ifndef MCAST_H
+#define MCAST_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* What the calls return. The values are mcastctl's exit codes. */
+enum mcast_status { MCAST_OK = 0, MCAST_FAILED = 1, MCAST_INVALID = 2, MCAST_NO_DAEMON = 3 };
+
+enum mcast_flag {
+	MCAST_SEND_ONLY = 1 << 0,
+	MCAST_REQUIRE_FULL = 1 << 1,
+	MCAST_NO_WAIT = 1 << 2,
+	MCAST_UNTIL_EXIT = 1 << 3, /* the hold ends with the calling process */
+	MCAST_FOR_USER = 1 << 4 /* act for the user in uid */
+};
+
+#define MCAST_GID_TEXT_SIZE 46
+
+/* Start from MCAST_OPTIONS_INIT. Zero and NULL mean the default. */
+struct mcast_options {
+	size_t size;
+	const char *interface;
+	const char *space; /* "ipoib" or "udp" */
+	const char *rate; /* "port", "partition" or Gb/s */
+	const char *mtu; /* "port", "partition" or bytes */
+	const char *kind; /* of job groups: "derived", "ipv4", "assigned" or "follow" */
+	double timeout; /* seconds */
+	unsigned flags;
+	unsigned pkey;
+	unsigned scope; /* mcast_map only */
+	unsigned count; /* of job groups */
+	unsigned ttl; /* seconds */
+	uint32_t uid;
+};
+
+#define MCAST_OPTIONS_INIT \
+	{ \
+		sizeof(struct mcast_options), NULL, NULL, NULL, NULL, NULL, 0, 0, 0, 0, 0, 0, 0 \
+	}
+
+/* Valid until the callback returns. What is not known is NULL or 0. Fields may be added. */
+struct mcast_group {
+	const char *group;
+	const char *interface;
+	const char *space;
+	const char *state; /* "waiting", "joining", "joined", "failed", "lost" or "left" */
+	const char *reason;
+	const char *detail;
+	const char *membership; /* "full" or "limited" */
+	const char *mgid;
+	const char *device;
+	uint8_t mgid_bytes[16];
+	double rate; /* Gb/s */
+	uint32_t qkey;
+	unsigned port;
+	unsigned mlid;
+	unsigned pkey;
+	unsigned pkey_index;
+	unsigned gid_index;
+	unsigned sl;
+	unsigned mtu; /* bytes */
+	unsigned generation;
+	int send_only;
+};
+
+/* Called for each group of an answer. Return non-zero to hear no more. May be NULL. */
+typedef int mcast_callback(const struct mcast_group *group, void *context);
+
+/* A handle serves one thread at a time. Each call makes its own connection. */
+struct mcast;
+
+/* SOCKET_PATH may be NULL, for $MCASTD_SOCKET or the default. Returns NULL without memory. */
+struct mcast *mcast_new(const char *socket_path);
+void mcast_free(struct mcast *handle);
+
+/* Why the last call failed: a fixed code, and a sentence for people. */
+const char *mcast_reason(const struct mcast *handle);
+const char *mcast_detail(const struct mcast *handle);
+
+/* OPTIONS may be NULL. GROUPS ends with NULL; for mcast_list it may itself be NULL. */
+int mcast_map(struct mcast *handle, const char *group, const struct mcast_options *options,
+	      char mgid[MCAST_GID_TEXT_SIZE]);
+int mcast_join(struct mcast *handle, const char *const *groups, const struct mcast_options *options,
+	       mcast_callback *callback, void *context);
+int mcast_leave(struct mcast *handle, const char *const *groups,
+		const struct mcast_options *options, mcast_callback *callback, void *context);
+int mcast_list(struct mcast *handle, const char *const *groups, const struct mcast_options *options,
+	       mcast_callback *callback, void *context);
+int mcast_alloc(struct mcast *handle, const char *job, const struct mcast_options *options,
+		mcast_callback *callback, void *context);
+int mcast_lookup(struct mcast *handle, const char *job, const struct mcast_options *options,
+		 mcast_callback *callback, void *context);
+int mcast_release(struct mcast *handle, const char *job, const struct mcast_options *options,
+		  mcast_callback *callback, void *context);
+int mcast_watch(struct mcast *handle, mcast_callback *callback, void *context);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

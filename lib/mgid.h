@@ -1,0 +1,46 @@
+/* The kernel's mapping of IP groups to MGIDs, and its inverse. */
+#pragma once
+
+#include "lib/address.h"
+
+#define PKEY_FULL 0x8000
+#define PKEY_DEFAULT 0xffff
+#define SCOPE_LINK 2
+#define UDP_QKEY 0x01234567U
+#define QKEY_CONTROLLED 0x80000000U
+
+enum space { SPACE_UNSET, SPACE_IPOIB, SPACE_UDP };
+
+enum link_layer { LINK_INFINIBAND, LINK_ROCE_V1, LINK_ROCE_V2 };
+
+/* What an interface adds to an IP group to make an MGID. */
+struct mapping {
+	enum link_layer layer;
+	uint16_t pkey;
+	uint8_t scope;
+};
+
+struct mgid_meaning {
+	const char *kind; /* ipv4, ipv6, broadcast, ipv6-solicited-node, assigned or other */
+	enum space space;
+	uint8_t scope;
+	uint16_t pkey; /* 0 unless the MGID is mapped from IP */
+	bool has_address;
+	struct address address; /* of an IPv6 group, only the low 80 bits are known */
+};
+
+/* An address that is an MGID already maps to itself. */
+struct gid mgid_map(const struct address *address, enum space space, const struct mapping *mapping);
+struct gid mgid_broadcast(const struct mapping *mapping);
+struct mgid_meaning mgid_decode(const struct gid *mgid);
+
+bool mgid_has_signature(const struct gid *gid);
+
+/* Whether an SA hands out such MGIDs: the same value names another group after an SM restart. */
+bool mgid_is_assigned(const struct gid *mgid);
+
+/* The partition that an IP-mapped MGID names, with the top bit set; otherwise 0. */
+uint16_t address_pkey(const struct address *address);
+
+/* CHOSEN if it is set, or else the space that the address implies on that link layer. */
+enum space address_space(const struct address *address, enum space chosen, enum link_layer layer);

@@ -1,0 +1,128 @@
+#include "lib/values.h"
+
+#include <net/if.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define MTU_CODE_MAX 5
+
+/* Indexed by the rate codes of a path record. */
+static const double rates[] = { 0,   0,	  2.5, 10,  30,	 5,   20, 40, 60,  80,	120, 14,  56,
+				112, 168, 25,  100, 200, 300, 28, 50, 400, 600, 800, 1200 };
+
+bool pkey_parse(const char *text, uint16_t *pkey, struct cause *cause)
+{
+	uint64_t number;
+
+	if (!text_to_number(text, 0xffff, &number) || !(number & ~(uint64_t)PKEY_FULL))
+		return fail(cause,
+			    "'%s' is not a P_Key: write it like 0x8010 (0x0001 to 0xffff, but "
+			    "not 0x8000)",
+			    text);
+	/* Interface names carry the key in bare hexadecimal, so people copy it from there. */
+	if (strlen(text) == 4 && strncasecmp(text, "0x", 2) != 0)
+		return fail(cause,
+			    "P_Key '%s' could be decimal or hexadecimal: write 0x%s or 0x%04x",
+			    text, text, (unsigned)number);
+	*pkey = (uint16_t)(number | PKEY_FULL);
+	return true;
+}
+
+bool space_parse(const char *text, enum space *space, struct cause *cause)
+{
+	if (!strcasecmp(text, "ipoib"))
+		*space = SPACE_IPOIB;
+	else if (!strcasecmp(text, "udp"))
+		*space = SPACE_UDP;
+	else
+		return fail(cause, "'%s' is not a space: write ipoib or udp", text);
+	return true;
+}
+
+static bool parse_named_limit(const char *text, uint8_t *code)
+{
+	*code = strcasecmp(text, "partition") ? LIMIT_PORT : LIMIT_PARTITION;
+	return *code == LIMIT_PARTITION || !strcasecmp(text, "port");
+}
+
+bool rate_parse(const char *text, uint8_t *code, struct cause *cause)
+{
+	char *unit;
+	double gbps = strtod(text, &unit);
+
+	if (parse_named_limit(text, code))
+		return true;
+	unit += strspn(unit, " ");
+	if (!*unit || !strcasecmp(unit, "Gb/s") || !strcasecmp(unit, "Gbps") ||
+	    !strcasecmp(unit, "G"))
+		for (*code = 2; *code < COUNT_OF(rates); ++*code)
+			if (rates[*code] == gbps)
+				return true;
+	return fail(cause,
+		    "'%s' is not a rate: write port, partition, or an InfiniBand rate in Gb/s "
+		    "such as 10, 40, 56, 100 or 200",
+		    text);
+}
+
+bool mtu_parse(const char *text, uint8_t *code, struct cause *cause)
+{
+	uint64_t bytes;
+
+	if (parse_named_limit(text, code))
+		return true;
+	if (text_to_number(text, 4096, &bytes))
+		for (*code = 1; *code <= MTU_CODE_MAX; ++*code)
+			if (mtu_bytes(*code) == bytes)
+				return true;
+	return fail(cause,
+		    "'%s' is not an MTU: write port, partition, 256, 512, 1024, 2048 or 4096",
+		    text);
+}
+
+bool interface_check(const char *name, struct cause *cause)
+{
+	if (!*name || strlen(name) >= IF_NAMESIZE || strpbrk(name, " /:,") ||
+	    !text_is_printable(name))
+		return fail(cause,
+			    "'%s' is not an interface name: it has 1 to %d characters, and no "
+			    "space, slash, colon or comma",
+			    name, IF_NAMESIZE - 1);
+	return true;
+}
+
+const char *space_name(enum space space)
+{
+	return space == SPACE_UDP ? "udp" : "ipoib";
+}
+
+static struct value_text format_limit(uint8_t code, double value)
+{
+	struct value_text out;
+
+	if (code == LIMIT_PORT || code == LIMIT_PARTITION)
+		snprintf(out.text, sizeof(out.text), code == LIMIT_PORT ? "port" : "partition");
+	else
+		snprintf(out.text, sizeof(out.text), "%g", value);
+	return out;
+}
+
+struct value_text rate_format(uint8_t code)
+{
+	return format_limit(code, rate_gbps(code));
+}
+
+struct value_text mtu_format(uint8_t code)
+{
+	return format_limit(code, mtu_bytes(code));
+}
+
+double rate_gbps(uint8_t code)
+{
+	return code < COUNT_OF(rates) ? rates[code] : 0;
+}
+
+unsigned mtu_bytes(uint8_t code)
+{
+	return code >= 1 && code <= MTU_CODE_MAX ? 128U << code : 0;
+}

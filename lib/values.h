@@ -1,0 +1,26 @@
+/* The values that options, configuration keys and socket parameters share, as text and as codes. */
+#pragma once
+
+#include "lib/mgid.h"
+
+/* A rate or MTU is an InfiniBand code, or one of these. */
+enum { LIMIT_PORT = 0, LIMIT_PARTITION = 0xff };
+
+struct value_text {
+	char text[24];
+};
+
+/* Gives the key with its top bit set, however it was written. */
+bool pkey_parse(const char *text, uint16_t *pkey, struct cause *cause);
+bool space_parse(const char *text, enum space *space, struct cause *cause);
+bool rate_parse(const char *text, uint8_t *code, struct cause *cause);
+bool mtu_parse(const char *text, uint8_t *code, struct cause *cause);
+bool interface_check(const char *name, struct cause *cause);
+
+const char *space_name(enum space space);
+struct value_text rate_format(uint8_t code);
+struct value_text mtu_format(uint8_t code);
+
+/* Both give 0 for a code that means nothing. */
+double rate_gbps(uint8_t code);
+unsigned mtu_bytes(uint8_t code);
