@@ -1,0 +1,144 @@
+/* One turn of the core: what each port does next, and in which order. */
+#include "mcastd/core/core.h"
+
+#include "mcastd/core/assigned.h"
+#include "mcastd/core/audit.h"
+#include "mcastd/core/errand.h"
+#include "mcastd/core/failure.h"
+#include "mcastd/core/feed.h"
+#include "mcastd/core/group.h"
+#include "mcastd/core/holds.h"
+#include "mcastd/core/join.h"
+#include "mcastd/core/leave.h"
+#include "mcastd/core/mlid.h"
+#include "mcastd/core/query.h"
+#include "mcastd/core/readiness.h"
+#include "mcastd/core/site.h"
+
+void core_init(struct core *core, const struct core_actions *actions, void *context, uint64_t seed)
+{
+	*core = (struct core){
+		.actions = actions,
+		.context = context,
+		.random = seed,
+		.next_expiry = NEVER,
+	};
+	TAILQ_INIT(&core->ports);
+	TAILQ_INIT(&core->sites);
+	TAILQ_INIT(&core->claims);
+	TAILQ_INIT(&core->assignments);
+	TAILQ_INIT(&core->feed);
+	TAILQ_INIT(&core->graveyard);
+	TAILQ_INIT(&core->cursors);
+}
+
+void core_free(struct core *core)
+{
+	holds_free(core);
+	groups_free(core);
+	sites_free(core);
+}
+
+bool core_is_due(struct core *core, usec when)
+{
+	if (when > core->now)
+		core->wake_at = smaller(core->wake_at, when);
+	return when <= core->now;
+}
+
+usec core_jitter(struct core *core, usec delay)
+{
+	return delay * 3 / 4 + random_next(&core->random) % (delay / 2 + 1);
+}
+
+static bool any_site_has(const struct core *core, enum phase first, enum phase last)
+{
+	const struct site *site;
+
+	TAILQ_FOREACH(site, &core->sites, entry)
+		if (site_count(site, first, last))
+			return true;
+	return false;
+}
+
+bool core_is_busy(const struct core *core)
+{
+	return any_site_has(core, PHASE_PAUSE, PHASE_LEAVING);
+}
+
+bool core_is_leaving(const struct core *core)
+{
+	return any_site_has(core, PHASE_LEAVE, PHASE_LEAVE) ||
+	       any_site_has(core, PHASE_LEAVING, PHASE_LEAVING);
+}
+
+static struct group *next_to_send(struct core *core, const struct port *port)
+{
+	struct site *site;
+
+	for (enum phase phase = PHASE_RECLAIM_URGENT; phase <= PHASE_CLAIM; phase++)
+		TAILQ_FOREACH(site, &core->sites, entry)
+			if (site->port == port && site->counts[phase] &&
+			    readiness_allows(core, site, phase))
+				return TAILQ_FIRST(&site->queues[phase]);
+	return NULL;
+}
+
+static void send_requests(struct core *core, struct port *port)
+{
+	struct group *group;
+
+	while ((group = next_to_send(core, port)) &&
+	       core_is_due(core, pacer_next(&port->pacer, core->now))) {
+		if (group->phase == PHASE_ERRAND)
+			errand_send(core, group);
+		else if (group->phase == PHASE_JOIN || group->phase == PHASE_JOIN_URGENT)
+			join_send(core, group);
+		else
+			mlid_claim(core, group);
+	}
+}
+
+static void run_port(struct core *core, struct port *port)
+{
+	struct site *site;
+
+	queries_run(core, port);
+	leaves_run(core, port);
+	TAILQ_FOREACH(site, &core->sites, entry) {
+		if (site->port != port)
+			continue;
+		joins_expire(core, site);
+		failures_run(core, site);
+		readiness_run(core, site);
+		mlids_place(core, site);
+	}
+	audit_run(core, port);
+	send_requests(core, port);
+}
+
+static uint64_t activity(const struct core *core)
+{
+	return core->moves + core->last_query;
+}
+
+usec core_run(struct core *core)
+{
+	uint64_t before;
+
+	/* One step can start work for a step that has had its turn; the last pass sets the timers.
+	 */
+	do {
+		struct port *port;
+
+		before = activity(core);
+		core->wake_at = NEVER;
+		holders_expire(core);
+		assignments_run(core);
+		TAILQ_FOREACH(port, &core->ports, entry)
+			run_port(core, port);
+	} while (activity(core) != before);
+	feed_bury(core);
+	sites_collect(core);
+	return core->wake_at;
+}

@@ -1,0 +1,49 @@
+/* What the edges tell the core about this host's ports and interfaces. */
+#pragma once
+
+#include "lib/values.h"
+
+#include <net/if.h>
+
+enum port_state { PORT_DOWN, PORT_INIT, PORT_ACTIVE };
+
+struct port_facts {
+	uint32_t id; /* never 0, and new when an adapter is plugged again */
+	char device[64];
+	uint8_t number;
+	bool is_roce;
+	enum port_state state;
+	struct gid gid;
+	uint16_t lid, sm_lid;
+	uint8_t sm_sl;
+	bool needs_grh;
+	double rate; /* Gb/s */
+	unsigned lanes, mtu;
+	uint16_t *pkeys;
+	size_t pkey_count;
+	int umad_error; /* 0 if the daemon can ask the SA itself */
+};
+
+struct link_facts {
+	char name[IF_NAMESIZE];
+	int index;
+	bool is_up, is_child, is_enslaved;
+	uint32_t port_id; /* 0 if no port is known to carry it */
+	struct mapping mapping;
+	struct gid source; /* RoCE: the GID of the IP address to bind to, or zero */
+};
+
+struct topology {
+	const struct port_facts *ports;
+	size_t port_count;
+	const struct link_facts *links;
+	size_t link_count;
+};
+
+/* A partition as a port's P_Key table has it. */
+struct partition {
+	bool present, full, both;
+	uint16_t index; /* of the entry that the kernel picks: the first full one, else the first */
+};
+
+struct partition port_partition(const struct port_facts *port, uint16_t pkey);

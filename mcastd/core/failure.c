@@ -1,0 +1,276 @@
+#include "mcastd/core/failure.h"
+
+#include "mcastd/core/assigned.h"
+#include "mcastd/core/diagnosis.h"
+#include "mcastd/core/feed.h"
+#include "mcastd/core/group.h"
+#include "mcastd/core/holds.h"
+#include "mcastd/core/machine.h"
+#include "mcastd/core/readiness.h"
+#include "mcastd/core/site.h"
+#include "mcastd/core/table.h"
+
+#include <errno.h>
+
+/* Just after an SM restart a join can fail for no lasting reason. */
+#define QUICK_ATTEMPTS 3
+#define PAUSE (200 * MS)
+#define RETRY_FIRST SECOND
+#define RETRY_LAST (30 * SECOND)
+
+/* Failures are gathered this long, and more than a few share one query for the whole table. */
+#define GATHER (500 * MS)
+#define FEW 4
+
+/* All failed groups of a site are retried in one round, so that they can share their queries. */
+static void back_off(struct core *core, struct group *group, const struct verdict *verdict)
+{
+	struct site *site = group->key.site;
+	bool is_news = group->reason != verdict->reason;
+
+	if (!site->counts[PHASE_BACKOFF] || (is_news && site->retry_delay > RETRY_FIRST)) {
+		if (is_news || !site->retry_delay)
+			site->retry_delay = RETRY_FIRST;
+		site->retry_at = core->now + core_jitter(core, site->retry_delay);
+	}
+	if (!is_news && group->holds && group->detail &&
+	    strcmp(group->detail, verdict->detail) != 0)
+		feed_touch(core, group);
+	group_set_verdict(group, verdict);
+	group_enter(core, group, PHASE_BACKOFF);
+}
+
+static bool try_again_soon(struct core *core, struct group *group)
+{
+	if (group->attempts >= QUICK_ATTEMPTS - 1)
+		return false;
+	group->attempts++;
+	group_enter(core, group, PHASE_PAUSE);
+	return true;
+}
+
+void failure_unanswered(struct core *core, struct group *group)
+{
+	struct verdict verdict = diagnose_silence(&group->key.site->port->facts);
+
+	readiness_distrust(group->key.site);
+	back_off(core, group, &verdict);
+}
+
+static struct evidence gather(const struct group *group, const struct group_record *record)
+{
+	const struct site *site = group->key.site;
+
+	return (struct evidence){
+		.link = &site->link,
+		.port = &site->port->facts,
+		.space = group->key.space,
+		.mgid = &group->key.mgid,
+		.asked_sa = site_uses_sa(site),
+		.broadcast = site->readiness.has_broadcast ? &site->readiness.broadcast : NULL,
+		.record = record,
+		.has_set = group->claimed,
+		.set_outcome = group->set_outcome,
+		.set_status = group->set_status,
+	};
+}
+
+static bool rests_on_record(enum reason reason)
+{
+	return reason >= REASON_RATE_TOO_LOW && reason <= REASON_PARAMETER_MISMATCH;
+}
+
+void failure_explain(struct core *core, struct group *group, const struct group_record *record)
+{
+	struct evidence evidence = gather(group, record);
+	struct verdict verdict = diagnose_refusal(&evidence);
+	bool unexplained = verdict.reason == REASON_REFUSED;
+
+	if (unexplained && rests_on_record(group->reason)) {
+		group_set_verdict(group, NULL); /* the cause has gone */
+		group->claimed = false;
+		group->attempts = 0;
+		group_enter(core, group, PHASE_IDLE);
+	} else if (unexplained && evidence.asked_sa && !group->claimed && !group->reason) {
+		group->needs_status = true;
+		group_enter(core, group, PHASE_IDLE);
+	} else if (!unexplained || group->reason || !try_again_soon(core, group)) {
+		back_off(core, group, &verdict);
+	}
+}
+
+bool failure_stands(struct core *core, struct group *group)
+{
+	struct verdict verdict;
+
+	if (group->reason != REASON_MLIDS_EXHAUSTED || group->set_outcome != SA_NO_RESOURCES)
+		return false;
+	verdict = verdict_of(group->reason, "%s", group->detail);
+	back_off(core, group, &verdict);
+	group_review(core, group);
+	return true;
+}
+
+void failure_of_check(struct core *core, struct group *group)
+{
+	group->claimed = true;
+	group_enter(core, group, PHASE_DIAGNOSE);
+}
+
+void failure_wrong_roce_mode(struct core *core, struct group *group, const struct gid *mgid)
+{
+	struct verdict verdict = verdict_of(
+		REASON_REFUSED,
+		"rdma_cm mapped the group to %s, not to %s: set the port's default_roce_mode in "
+		"configfs to the newest version that it supports",
+		gid_format(mgid).text, gid_format(&group->key.mgid).text);
+
+	back_off(core, group, &verdict);
+	group_review(core, group);
+}
+
+static void fail_assigned_job(struct core *core, struct group *group, bool refused)
+{
+	struct evidence evidence = gather(group, NULL);
+	struct verdict verdict = diagnose_assignment_refusal(&evidence);
+
+	if (!group->assignment->is_owner || !gid_is_zero(&group->assignment->mgid)) {
+		group_lose(core, group);
+	} else if (!refused) {
+		failure_unanswered(core, group);
+	} else {
+		/* A dead SM's port refuses too, so the SA must answer before the next attempt. */
+		readiness_distrust(group->key.site);
+		if (!try_again_soon(core, group))
+			back_off(core, group, &verdict);
+	}
+}
+
+static void fail_debt(struct core *core, struct group *group, bool refused)
+{
+	readiness_distrust(group->key.site);
+	group->suspect = group_is_perishable(group);
+	if (try_again_soon(core, group))
+		return;
+	if (refused)
+		group->debt = false; /* the port cannot join the group, so it cannot leave it */
+	else
+		failure_unanswered(core, group);
+}
+
+void failure_of_join(struct core *core, struct group *group, int error)
+{
+	struct site *site = group->key.site;
+	bool refused = error == EINVAL || error == ETIME;
+	bool was_sent = error != EAGAIN;
+
+	/* An SA that was only slow will still make the port a member. */
+	if (error != EINVAL && was_sent && !group->assignment && !site_is_roce(site)) {
+		group->debt = true;
+		group_save(core, group);
+	}
+	if (group->assignment) {
+		fail_assigned_job(core, group, refused);
+	} else if (!group_is_wanted(group)) {
+		fail_debt(core, group, error == EINVAL);
+	} else if (group_is_perishable(group) && was_sent) {
+		group_lose(core, group);
+	} else if (site->readiness.bypass && !site->readiness.bypass_works) {
+		group_enter(core, group, PHASE_PAUSE);
+	} else if (refused && site_uses_sa(site)) {
+		group_enter(core, group, PHASE_DIAGNOSE);
+	} else if (error == EINVAL) {
+		failure_explain(core, group, NULL);
+	} else if (error == ETIMEDOUT || !try_again_soon(core, group)) {
+		failure_unanswered(core, group);
+	}
+	group_review(core, group);
+	readiness_end_bypass(core, site);
+}
+
+static void retry(struct core *core, struct group *group)
+{
+	if (rests_on_record(group->reason) && site_uses_sa(group->key.site)) {
+		group_enter(core, group, PHASE_DIAGNOSE);
+		return;
+	}
+	group->claimed = false;
+	group->needs_status = group->reason == REASON_MLIDS_EXHAUSTED;
+	group_resume(core, group);
+}
+
+static void diagnose_each(struct core *core, struct site *site)
+{
+	FOR_EACH_SAFE(group, &site->queues[PHASE_DIAGNOSE], entry) {
+		group->errand = site_uses_sa(site) ? ERRAND_DIAGNOSE : ERRAND_NONE;
+		group_resume(core, group);
+	}
+}
+
+static void diagnose_together(struct core *core, struct site *site, usec oldest)
+{
+	enum table_status status = table_fetch(core, site->port, oldest);
+	const struct sa_table *table = site->port->table;
+
+	if (status == TABLE_PENDING)
+		return;
+	FOR_EACH_SAFE(group, &site->queues[PHASE_DIAGNOSE], entry) {
+		if (status == TABLE_FAILED)
+			failure_unanswered(core, group);
+		else if (group->since <= table->asked_at)
+			failure_explain(core, group, table_find(table, &group->key.mgid));
+		group_review(core, group);
+	}
+}
+
+void failures_run(struct core *core, struct site *site)
+{
+	struct group *group;
+
+	while ((group = TAILQ_FIRST(&site->queues[PHASE_PAUSE])) &&
+	       core_is_due(core, group->since + PAUSE)) {
+		group->claimed = false;
+		group_resume(core, group);
+	}
+	if (site->counts[PHASE_BACKOFF] && core_is_due(core, site->retry_at)) {
+		site->retry_delay = smaller(site->retry_delay * 3 / 2, RETRY_LAST);
+		FOR_EACH_SAFE(failed, &site->queues[PHASE_BACKOFF], entry)
+			retry(core, failed);
+	}
+	group = TAILQ_FIRST(&site->queues[PHASE_DIAGNOSE]);
+	if (!group || ((site_count(site, PHASE_PLACE, PHASE_CLAIM) ||
+			site_count(site, PHASE_ASKING, PHASE_JOINING)) &&
+		       !core_is_due(core, group->since + GATHER)))
+		return;
+	if (!site_uses_sa(site) ||
+	    (site->counts[PHASE_DIAGNOSE] <= FEW && !site->port->table_query))
+		diagnose_each(core, site);
+	else
+		diagnose_together(core, site, group->since);
+}
+
+void failure_retry_now(struct core *core, struct group *group)
+{
+	group->key.site->readiness.ask_at = 0;
+	if (group->assignment)
+		assignment_hurry(group);
+	if (group->phase == PHASE_BACKOFF)
+		retry(core, group);
+	else
+		group_review(core, group);
+}
+
+bool hold_is_refused(const struct hold *hold)
+{
+	const struct group *group = hold->group;
+	const struct site *site = group->key.site;
+	struct status status = hold_status(hold);
+
+	if (status.state != STATE_FAILED || status.reason == REASON_SA_TIMEOUT)
+		return status.state == STATE_LOST;
+	if (!hold_counts(hold))
+		return true;
+	if (site->trouble.reason)
+		return site->readiness.ask_at || !site_uses_sa(site);
+	return group->phase == PHASE_BACKOFF || group->phase == PHASE_IDLE;
+}

@@ -1,0 +1,47 @@
+/* The table of memberships, and what each shows to users. */
+#pragma once
+
+#include "mcastd/core/core.h"
+
+/* Walks the groups; the current one may be destroyed. */
+#define FOR_EACH_GROUP(group, core) \
+	for (struct group *group = (core)->groups, *group##_next; \
+	     (group) && (group##_next = (group)->hh.next, true); (group) = group##_next)
+
+struct status {
+	enum state state;
+	enum reason reason;
+	const char *detail;
+};
+
+struct group *group_find(const struct core *core, const struct group_key *key);
+struct group *group_get(struct core *core, const struct group_key *key);
+void group_destroy(struct core *core, struct group *group);
+void groups_free(struct core *core);
+
+/* For a group that gets its first hold. PREDECESSOR, if any, had that hold on another site. */
+void group_start_history(struct group *group, const struct group *predecessor);
+
+void group_enter(struct core *core, struct group *group, enum phase phase);
+
+/* Zero for an assigned job group that has no MGID now. */
+const struct gid *group_mgid(const struct group *group);
+
+/* Whether its MGID would name another group after a loss. */
+bool group_is_perishable(const struct group *group);
+
+uint8_t group_join_state(const struct group *group);
+void group_set_verdict(struct group *group, const struct verdict *verdict);
+void group_wish(struct group *group, uint16_t mlid);
+void group_save(struct core *core, struct group *group);
+
+struct status group_status(const struct group *group);
+
+/* The same, unless require-full gates this hold. */
+struct status hold_status(const struct hold *hold);
+
+/* Tells watchers if the status has changed. */
+void group_show(struct core *core, struct group *group);
+
+/* The membership holds, with group->attachment: counts the generation and the outage. */
+void group_confirm(struct core *core, struct group *group);

@@ -1,0 +1,297 @@
+#include "mcastd/core/holds.h"
+
+#include "mcastd/core/assigned.h"
+#include "mcastd/core/choice.h"
+#include "mcastd/core/feed.h"
+#include "mcastd/core/group.h"
+#include "mcastd/core/machine.h"
+#include "mcastd/core/site.h"
+
+#include <stdio.h>
+
+#define LABEL_SIZE (JOB_NAME_MAX + 1024)
+
+static struct site *select_site(struct core *core, const struct claim *claim)
+{
+	struct choice choice = choose_site(core, &claim->terms, claim->site);
+
+	if (choice.kind == CHOICE_FOUND)
+		return choice.site;
+	return site_stand_in(core, choice.name, claim->terms.pkey, &choice.why);
+}
+
+struct claim *claim_get(struct core *core, const struct terms *terms)
+{
+	struct claim *claim;
+
+	TAILQ_FOREACH(claim, &core->claims, entry)
+		if (terms_equal(&claim->terms, terms))
+			break;
+	if (!claim) {
+		claim = allocate(1, sizeof(*claim));
+		claim->terms = *terms;
+		claim->site = select_site(core, claim);
+		claim->site->users++;
+		TAILQ_INSERT_TAIL(&core->claims, claim, entry);
+	}
+	claim->users++;
+	return claim;
+}
+
+void claim_release(struct core *core, struct claim *claim)
+{
+	if (--claim->users)
+		return;
+	claim->site->users--;
+	TAILQ_REMOVE(&core->claims, claim, entry);
+	free(claim);
+}
+
+static struct group_key key_for(const struct claim *claim, const struct address *address)
+{
+	const struct mapping *mapping = &claim->site->link.mapping;
+	enum space space = address_space(address, claim->terms.space, mapping->layer);
+	bool assigned = job_kind_is_assigned(claim->terms.job);
+
+	return (struct group_key){
+		.site = claim->site,
+		.mgid = assigned ? address->value : mgid_map(address, space, mapping),
+		.space = space,
+		.is_job_assigned = assigned,
+	};
+}
+
+struct group *claim_group(const struct core *core, const struct claim *claim,
+			  const struct address *address)
+{
+	struct group_key key = key_for(claim, address);
+
+	return group_find(core, &key);
+}
+
+static void holds_changed(struct core *core, struct group *group)
+{
+	if (group->holds)
+		feed_touch(core, group);
+	group_review(core, group);
+}
+
+static void attach(struct core *core, struct hold *hold, struct group *predecessor)
+{
+	struct group_key key = key_for(hold->claim, &hold->address);
+	struct group *group = group_get(core, &key);
+	struct hold **end = &group->holds;
+
+	if (!group->holds) {
+		group->address = hold->address;
+		group_start_history(group, predecessor);
+	}
+	while (*end)
+		end = &(*end)->next_of_group;
+	*end = hold;
+	hold->next_of_group = NULL;
+	hold->group = group;
+	if (group->assignment && hold->claim->terms.job == JOB_ASSIGNED)
+		assignment_take_over(group);
+	holds_changed(core, group);
+}
+
+static void unlink_from_group(struct hold *hold)
+{
+	struct hold **place = &hold->group->holds;
+
+	while (*place != hold)
+		place = &(*place)->next_of_group;
+	*place = hold->next_of_group;
+}
+
+void claims_select(struct core *core)
+{
+	struct claim *claim;
+	struct hold *hold;
+	bool moved = false;
+
+	TAILQ_FOREACH(claim, &core->claims, entry) {
+		struct site *site = select_site(core, claim);
+
+		moved |= site != claim->site;
+		claim->site->users--;
+		claim->site = site;
+		claim->site->users++;
+	}
+	if (!moved)
+		return;
+	FOR_EACH_HOLDER(holder, core)
+		TAILQ_FOREACH(hold, &holder->holds, entry) {
+			struct group *old = hold->group;
+
+			if (old->key.site == hold->claim->site)
+				continue;
+			unlink_from_group(hold);
+			attach(core, hold, old);
+			holds_changed(core, old);
+		}
+}
+
+static void format_label(const struct identity *who, char label[LABEL_SIZE])
+{
+	label[0] = '\0';
+	if (who->kind == HOLDER_CONFIG)
+		text_append(label, LABEL_SIZE, "config");
+	else if (who->kind == HOLDER_PROBES)
+		text_append(label, LABEL_SIZE, "probes");
+	else if (who->kind == HOLDER_PROCESS)
+		text_append(label, LABEL_SIZE, "process:%u:%d", who->uid, who->pid);
+	else
+		text_append(label, LABEL_SIZE, "%s:%u", who->kind == HOLDER_JOB ? "job" : "user",
+			    who->uid);
+	if (who->name)
+		text_append(label, LABEL_SIZE, ":%s", who->name);
+}
+
+struct holder *holder_find(const struct core *core, const struct identity *identity)
+{
+	struct holder *holder;
+	char label[LABEL_SIZE];
+
+	format_label(identity, label);
+	HASH_FIND_STR(core->holders, label, holder);
+	return holder;
+}
+
+struct holder *holder_get(struct core *core, const struct identity *identity)
+{
+	struct holder *holder = holder_find(core, identity);
+	char label[LABEL_SIZE];
+
+	if (holder)
+		return holder;
+	format_label(identity, label);
+	holder = allocate(1, sizeof(*holder));
+	holder->label = copy_text(label);
+	holder->identity = *identity;
+	if (identity->name)
+		holder->identity.name = holder->label + strlen(label) - strlen(identity->name);
+	holder->expires_at = NEVER;
+	TAILQ_INIT(&holder->holds);
+	HASH_ADD_KEYPTR(hh, core->holders, holder->label, strlen(label), holder);
+	return holder;
+}
+
+void holder_expire_at(struct core *core, struct holder *holder, usec when)
+{
+	holder->expires_at = when;
+	core->next_expiry = smaller(core->next_expiry, when);
+}
+
+static void holder_free(struct core *core, struct holder *holder)
+{
+	core->actions->close_holder(core->context, holder);
+	HASH_DEL(core->holders, holder);
+	free(holder->label);
+	free(holder);
+}
+
+void holder_tidy(struct core *core, struct holder *holder)
+{
+	if (holder && TAILQ_EMPTY(&holder->holds))
+		holder_free(core, holder);
+}
+
+void holder_drop(struct core *core, struct holder *holder)
+{
+	FOR_EACH_SAFE(hold, &holder->holds, entry)
+		hold_drop(core, hold);
+	holder_free(core, holder);
+}
+
+void holder_drop_doomed(struct core *core, struct holder *holder)
+{
+	FOR_EACH_SAFE(hold, &holder->holds, entry)
+		if (hold->doomed)
+			hold_drop(core, hold);
+	holder_tidy(core, holder);
+}
+
+void holders_expire(struct core *core)
+{
+	if (!core_is_due(core, core->next_expiry))
+		return;
+	core->next_expiry = NEVER;
+	core->moves++;
+	FOR_EACH_HOLDER(holder, core) {
+		if (holder->expires_at <= core->now)
+			holder_drop(core, holder);
+		else
+			core->next_expiry = smaller(core->next_expiry, holder->expires_at);
+	}
+}
+
+struct hold *hold_find(const struct core *core, const struct holder *holder,
+		       const struct claim *claim, const struct address *address)
+{
+	const struct group *group = claim_group(core, claim, address);
+
+	if (group)
+		FOR_EACH_HOLD(hold, group)
+			if (hold->holder == holder && hold->claim == claim)
+				return hold;
+	return NULL;
+}
+
+struct hold *hold_get(struct core *core, struct holder *holder, struct claim *claim,
+		      const struct address *address, unsigned index)
+{
+	struct hold *hold = hold_find(core, holder, claim, address);
+
+	if (hold)
+		return hold;
+	hold = allocate(1, sizeof(*hold));
+	hold->holder = holder;
+	hold->claim = claim;
+	hold->address = *address;
+	hold->index = (uint8_t)index;
+	hold->provisional = true;
+	claim->users++;
+	TAILQ_INSERT_TAIL(&holder->holds, hold, entry);
+	attach(core, hold, NULL);
+	return hold;
+}
+
+static void hold_free(struct core *core, struct hold *hold)
+{
+	TAILQ_REMOVE(&hold->holder->holds, hold, entry);
+	claim_release(core, hold->claim);
+	free(hold);
+}
+
+void hold_drop(struct core *core, struct hold *hold)
+{
+	struct group *group = hold->group;
+
+	unlink_from_group(hold);
+	hold_free(core, hold);
+	holds_changed(core, group);
+}
+
+bool hold_is_gated(const struct hold *hold)
+{
+	const struct site *site = hold->group->key.site;
+
+	return hold->claim->terms.require_full && site->partition.present && !site->partition.full;
+}
+
+bool hold_counts(const struct hold *hold)
+{
+	return !hold_is_gated(hold) &&
+	       !site_rejects(hold->group->key.site, &hold->claim->terms, &hold->address);
+}
+
+void holds_free(struct core *core)
+{
+	FOR_EACH_HOLDER(holder, core) {
+		FOR_EACH_SAFE(hold, &holder->holds, entry)
+			hold_free(core, hold);
+		holder_free(core, holder);
+	}
+}

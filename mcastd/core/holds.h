@@ -1,0 +1,55 @@
+/* Who wants which group: holders, their holds, and the claims that tie holds to sites. */
+#pragma once
+
+#include "mcastd/core/core.h"
+
+#define FOR_EACH_HOLD(hold, group) \
+	for (struct hold *hold = (group)->holds; hold; (hold) = (hold)->next_of_group)
+
+/* Walks the holders; the current one may be dropped. */
+#define FOR_EACH_HOLDER(holder, core) \
+	for (struct holder *holder = (core)->holders, *holder##_next; \
+	     (holder) && (holder##_next = (holder)->hh.next, true); (holder) = holder##_next)
+
+struct claim *claim_get(struct core *core, const struct terms *terms);
+void claim_release(struct core *core, struct claim *claim);
+
+/* Moves holds to the sites that their terms now select. */
+void claims_select(struct core *core);
+
+struct holder *holder_find(const struct core *core, const struct identity *identity);
+struct holder *holder_get(struct core *core, const struct identity *identity);
+void holder_expire_at(struct core *core, struct holder *holder, usec when);
+
+/* Drops all its holds, and frees it. */
+void holder_drop(struct core *core, struct holder *holder);
+
+/* Frees it if it has no hold left. It may be NULL. */
+void holder_tidy(struct core *core, struct holder *holder);
+
+static inline bool holder_is_runtime(const struct holder *holder)
+{
+	return holder->identity.kind >= HOLDER_USER;
+}
+
+void holders_expire(struct core *core);
+
+/* The group that such a hold would be on, if it exists. */
+struct group *claim_group(const struct core *core, const struct claim *claim,
+			  const struct address *address);
+struct hold *hold_find(const struct core *core, const struct holder *holder,
+		       const struct claim *claim, const struct address *address);
+
+/* Returns the hold that is there already, or a new one, which is provisional. */
+struct hold *hold_get(struct core *core, struct holder *holder, struct claim *claim,
+		      const struct address *address, unsigned index);
+void hold_drop(struct core *core, struct hold *hold);
+void holder_drop_doomed(struct core *core, struct holder *holder);
+
+/* Whether require-full keeps the hold from counting. */
+bool hold_is_gated(const struct hold *hold);
+
+/* Whether it is neither gated nor of a kind that its site rejects. */
+bool hold_counts(const struct hold *hold);
+
+void holds_free(struct core *core);

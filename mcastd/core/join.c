@@ -1,0 +1,156 @@
+#include "mcastd/core/join.h"
+
+#include "mcastd/core/assigned.h"
+#include "mcastd/core/audit.h"
+#include "mcastd/core/failure.h"
+#include "mcastd/core/group.h"
+#include "mcastd/core/holds.h"
+#include "mcastd/core/machine.h"
+#include "mcastd/core/readiness.h"
+#include "mcastd/core/site.h"
+
+#include <errno.h>
+
+/* The kernel gives up after 3.3 s. */
+#define JOIN_DEADLINE (5 * SECOND)
+
+/* After this long it may have sent the join twice. */
+#define KERNEL_RESEND (250 * MS)
+
+void attachment_adopt(struct group *group, const struct group_record *record)
+{
+	group->attachment.qkey = record->qkey;
+	group->attachment.mlid = record->mlid;
+	group->attachment.sl = record->sl;
+	group->attachment.mtu = record->mtu;
+	group->attachment.rate = record->rate;
+}
+
+void join_send(struct core *core, struct group *group)
+{
+	struct site *site = group->key.site;
+	int error = core->actions->join(core->context, group, group_mgid(group), group->send_only,
+					&group->ticket);
+
+	readiness_note_join(core, site, error);
+	if (error)
+		return;
+	core->counters.joins++;
+	site->port->pacer.in_flight++;
+	group_enter(core, group, PHASE_JOINING);
+}
+
+void join_cancel(struct core *core, struct group *group)
+{
+	struct port *port = group->key.site->port;
+
+	/* Each copy of a request for MGID 0 makes a group, and the kernel hears of only one. */
+	if (gid_is_zero(group_mgid(group)) && core->now > group->since + KERNEL_RESEND)
+		audit_hunt_strays(core, port);
+	port->pacer.in_flight--;
+	group_enter(core, group, PHASE_IDLE);
+}
+
+void join_abandon(struct core *core, struct group *group)
+{
+	join_cancel(core, group);
+	core->actions->leave(core->context, group->ticket);
+	group->ticket = NULL;
+}
+
+static bool is_for_job(const struct group *group)
+{
+	FOR_EACH_HOLD(hold, group)
+		if (hold->claim->terms.job)
+			return true;
+	return false;
+}
+
+/* The kernel may answer from its cache, and never tells the MTU. */
+static bool needs_check(const struct group *group, const struct group_record *record)
+{
+	if (!site_uses_sa(group->key.site))
+		return false;
+	if (group->claimed)
+		return group->set_outcome != SA_OK || group->attachment.mlid != record->mlid;
+	return group_is_perishable(group) || is_for_job(group);
+}
+
+static uint8_t known_mtu(const struct group *group)
+{
+	const struct readiness *readiness = &group->key.site->readiness;
+
+	if (group->claimed && group->set_outcome == SA_OK)
+		return group->attachment.mtu;
+	return group->key.space == SPACE_IPOIB && readiness->has_broadcast
+		       ? readiness->broadcast.mtu
+		       : 0;
+}
+
+static void note_answer(struct core *core, const struct group *group)
+{
+	struct site *site = group->key.site;
+
+	pacer_answered(&site->port->pacer, group->since, core->now);
+	site->readiness.bypass_works = site->readiness.bypass;
+}
+
+void core_joined(struct core *core, struct group *group, const struct ticket *ticket,
+		 const struct group_record *record, uint8_t gid_index)
+{
+	bool check;
+	uint8_t mtu;
+
+	if (ticket != group->ticket || group->phase != PHASE_JOINING)
+		return;
+	if (site_is_roce(group->key.site) && !gid_equal(&record->mgid, &group->key.mgid)) {
+		join_abandon(core, group);
+		failure_wrong_roce_mode(core, group, &record->mgid);
+		return;
+	}
+	check = needs_check(group, record);
+	mtu = known_mtu(group);
+	note_answer(core, group);
+	join_cancel(core, group);
+	group_drop_old_ticket(core, group);
+	group->member = true;
+	group->debt = group->claimed = group->suspect = false;
+	attachment_adopt(group, record);
+	group->attachment.mtu = mtu;
+	group->attachment.gid_index = gid_index;
+	if (group->assignment)
+		assignment_joined(core, group, &record->mgid);
+	else if (check)
+		group->errand = ERRAND_CHECK;
+	else if (group_is_wanted(group))
+		group_confirm(core, group);
+	group_review(core, group);
+}
+
+void core_join_error(struct core *core, struct group *group, const struct ticket *ticket, int error)
+{
+	if (ticket != group->ticket)
+		return;
+	if (group->phase != PHASE_JOINING) {
+		readiness_distrust(group->key.site);
+		group->outdated = group->phase == PHASE_ASKING;
+		group_lose(core, group);
+		group_review(core, group);
+		return;
+	}
+	if (error == ETIMEDOUT)
+		pacer_unanswered(&group->key.site->port->pacer);
+	join_abandon(core, group);
+	failure_of_join(core, group, error);
+}
+
+void joins_expire(struct core *core, struct site *site)
+{
+	struct group *group;
+
+	while ((group = TAILQ_FIRST(&site->queues[PHASE_JOINING])) &&
+	       core_is_due(core, group->since + JOIN_DEADLINE)) {
+		join_abandon(core, group);
+		failure_of_join(core, group, ETIME);
+	}
+}

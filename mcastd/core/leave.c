@@ -1,0 +1,80 @@
+#include "mcastd/core/leave.h"
+
+#include "mcastd/core/assigned.h"
+#include "mcastd/core/group.h"
+#include "mcastd/core/machine.h"
+#include "mcastd/core/query.h"
+#include "mcastd/core/readiness.h"
+#include "mcastd/core/site.h"
+
+/* One query for each batch: about 1.03 requests a leave. */
+#define BATCH 32
+
+/* Without a query, a leave counts as done after this long and twice the SA's usual delay. */
+#define SETTLE (20 * MS)
+
+static void finish_batch(struct core *core, const struct port *port, bool in_doubt)
+{
+	struct site *site;
+
+	TAILQ_FOREACH(site, &core->sites, entry) {
+		if (site->port != port)
+			continue;
+		FOR_EACH_SAFE(group, &site->queues[PHASE_LEAVING], entry) {
+			if (in_doubt && !group->assignment) {
+				group->debt = true;
+				group->suspect = group_is_perishable(group);
+			}
+			group_resume(core, group);
+		}
+	}
+}
+
+static void pass_barrier(struct core *core, const struct query *query, const struct sa_reply *reply)
+{
+	query->port->leave_barrier = NULL;
+	query->port->leave_at = 0;
+	finish_batch(core, query->port, reply->outcome >= SA_SILENT);
+}
+
+static void leave(struct core *core, struct group *group)
+{
+	group_drop_old_ticket(core, group);
+	core->actions->leave(core->context, group->ticket);
+	core->counters.leaves++;
+	group->ticket = NULL;
+	group->member = group->stale = group->doubted = false;
+	group->errand = ERRAND_NONE;
+	group_enter(core, group, PHASE_LEAVING);
+	if (group->assignment)
+		assignment_left(group);
+	else if (group_is_perishable(group) && group->holds)
+		group->lost = true;
+	group_show(core, group);
+}
+
+void leaves_run(struct core *core, struct port *port)
+{
+	struct site *site, *last = NULL;
+	unsigned sent = 0;
+
+	if (port->leave_barrier || (port->leave_at && !core_is_due(core, port->leave_at)))
+		return;
+	if (port->leave_at)
+		finish_batch(core, port, false);
+	port->leave_at = 0;
+	TAILQ_FOREACH(site, &core->sites, entry)
+		for (; site->port == port && site->counts[PHASE_LEAVE] && sent < BATCH; sent++) {
+			leave(core, TAILQ_FIRST(&site->queues[PHASE_LEAVE]));
+			last = site;
+		}
+	if (sent == BATCH && site_uses_sa(last)) {
+		struct sa_request request = { .operation = SA_GET_GROUP,
+					      .group.mgid = mgid_broadcast(&last->link.mapping) };
+
+		port->leave_barrier =
+			query_start(core, port, QUERY_SINGLE, &request, pass_barrier, NULL);
+	} else if (sent) {
+		port->leave_at = core->now + SETTLE + 2 * port->pacer.delay;
+	}
+}

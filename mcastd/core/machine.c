@@ -1,0 +1,253 @@
+#include "mcastd/core/machine.h"
+
+#include "mcastd/core/assigned.h"
+#include "mcastd/core/group.h"
+#include "mcastd/core/holds.h"
+#include "mcastd/core/join.h"
+#include "mcastd/core/mlid.h"
+#include "mcastd/core/query.h"
+#include "mcastd/core/readiness.h"
+#include "mcastd/core/site.h"
+
+struct want {
+	bool any, full;
+	bool urgent; /* a user or a job is waiting */
+};
+
+static struct want what_is_wanted(const struct group *group)
+{
+	const struct site *site = group->key.site;
+	struct want want = { 0 };
+
+	if (!site->port || site->retired || site->obstacle.reason || group->lost)
+		return want;
+	FOR_EACH_HOLD(hold, group) {
+		if (!hold_counts(hold))
+			continue;
+		want.any = true;
+		want.full |= !hold->claim->terms.send_only;
+		want.urgent |= holder_is_runtime(hold->holder);
+	}
+	return want;
+}
+
+bool group_is_wanted(const struct group *group)
+{
+	return what_is_wanted(group).any;
+}
+
+void group_drop_old_ticket(struct core *core, struct group *group)
+{
+	if (group->old_ticket)
+		core->actions->leave(core->context, group->old_ticket);
+	group->old_ticket = NULL;
+}
+
+static void set_ticket_aside(struct core *core, struct group *group)
+{
+	if (group->ticket) {
+		group_drop_old_ticket(core, group);
+		group->old_ticket = group->ticket;
+	}
+	group->ticket = NULL;
+	group->member = group->usable = group->stale = group->doubted = false;
+}
+
+void debt_add(struct core *core, struct site *site, const struct gid *mgid, enum space space,
+	      bool send_only)
+{
+	struct group *group = group_get(core, &(struct group_key){ site, *mgid, space, false });
+
+	if (!group->member && !group->debt && group->phase < PHASE_ASKING) {
+		group->debt = true;
+		group->send_only = send_only;
+		group->suspect = !group->holds && group_is_perishable(group);
+		group_save(core, group);
+	}
+	group_review(core, group);
+}
+
+void group_lose(struct core *core, struct group *group)
+{
+	if (group->usable)
+		group->lost_at = core->now;
+	set_ticket_aside(core, group);
+	group->claimed = false;
+	group->errand = ERRAND_NONE;
+	group->debt = !site_is_roce(group->key.site) && !group->assignment;
+	if (group->assignment) {
+		assignment_lose(core, group);
+	} else if (group_is_perishable(group)) {
+		group->lost = group->suspect = true;
+		group_save(core, group);
+	}
+}
+
+void group_reset(struct core *core, struct group *group)
+{
+	bool perishable = group_is_perishable(group);
+
+	/* The kernel sends a join in flight again, which for an a01b MGID would be a blind retry.
+	 */
+	if (group->phase == PHASE_JOINING && perishable)
+		join_cancel(core, group);
+	if (group->member || (perishable && (group->ticket || group->assignment))) {
+		group_lose(core, group);
+	} else if (group->phase == PHASE_LEAVING) {
+		group->debt = !group->assignment; /* the kernel may have dropped the leave */
+		group->suspect = perishable;
+	}
+	if (group->phase == PHASE_JOINING || group->phase == PHASE_ASKING) {
+		group->outdated = group->phase == PHASE_ASKING;
+		group_show(core, group);
+		return;
+	}
+	group->claimed = false;
+	group->attempts = 0;
+	group_set_verdict(group, NULL);
+	group_resume(core, group);
+}
+
+static enum phase errand(struct group *group, enum errand which)
+{
+	group->errand = (uint8_t)which;
+	return PHASE_ERRAND;
+}
+
+static enum phase join_phase(struct want want)
+{
+	return want.urgent ? PHASE_JOIN_URGENT : PHASE_JOIN;
+}
+
+static enum phase reclaim_phase(struct want want)
+{
+	return want.urgent ? PHASE_RECLAIM_URGENT : PHASE_RECLAIM;
+}
+
+static enum phase step_of_member(struct core *core, struct group *group, struct want want)
+{
+	/* Leaving first would end an a01b group, so it stays a full member. */
+	bool to_send_only = !want.full && !group->send_only && !group_is_perishable(group);
+
+	/* In that order: OpenSM leaks a group whose last full member stays on as send-only. */
+	if (!want.any || group->stale || to_send_only ||
+	    (group->doubted && !site_uses_sa(group->key.site))) {
+		if (group->usable && !want.any && group->holds)
+			group->lost_at = core->now;
+		group->usable = false;
+		return PHASE_LEAVE;
+	}
+	if (group->doubted)
+		return reclaim_phase(want);
+	if (group->errand)
+		return PHASE_ERRAND;
+	if (want.full && group->send_only) {
+		set_ticket_aside(core, group);
+		group->send_only = false;
+		group->claimed = true;
+		group->set_outcome = SA_OK;
+		return join_phase(want);
+	}
+	return PHASE_JOINED;
+}
+
+static enum phase step_to_join(const struct core *core, struct group *group, struct want want)
+{
+	/* The join state that the SA may still list comes first; a change of state follows. */
+	if (!group->debt && !group->old_ticket)
+		group->send_only = !want.full;
+	if (group->phase == PHASE_BACKOFF || group->phase == PHASE_PAUSE ||
+	    group->phase == PHASE_DIAGNOSE)
+		return group->phase;
+	if (group->errand)
+		return PHASE_ERRAND;
+	if (group->suspect)
+		return errand(group, ERRAND_CHECK);
+	if (group->assignment && !assignment_may_join(group))
+		return PHASE_IDLE;
+	if (group->claimed || !mlid_needs_claim(core, group))
+		return join_phase(want);
+	if (!group->wished_mlid && core->settings.mlid_mode != MLID_OFF)
+		return PHASE_PLACE;
+	if (group->generation)
+		return reclaim_phase(want);
+	return want.urgent ? PHASE_CLAIM_URGENT : PHASE_CLAIM;
+}
+
+static struct site *find_heir(const struct core *core, const struct site *old)
+{
+	struct site *site;
+
+	TAILQ_FOREACH(site, &core->sites, entry)
+		if (site_is_live(site) && site->port == old->port && site->partition.present &&
+		    site->link.mapping.pkey == old->link.mapping.pkey)
+			break;
+	return site;
+}
+
+/*
+ * A umad Delete would cut off every program on the port, so a debt is paid by joining and leaving
+ * through rdma_cm. Only where no interface could join the group is the Delete sent.
+ */
+static enum phase step_to_pay_debt(struct core *core, struct group *group)
+{
+	struct site *site = group->key.site;
+	struct site *heir = site->retired ? find_heir(core, site) : NULL;
+
+	if (heir)
+		debt_add(core, heir, &group->key.mgid, group->key.space, group->send_only);
+	if (heir || !site->port ||
+	    (site->port->facts.umad_error && (site->retired || group->suspect))) {
+		group->debt = false;
+		return PHASE_IDLE;
+	}
+	if (site->retired || (!site->partition.present && !group->holds))
+		return port_can_ask(site->port) ? errand(group, ERRAND_DELETE) : PHASE_IDLE;
+	if (site->obstacle.reason)
+		return PHASE_IDLE;
+	if (group->phase == PHASE_BACKOFF || group->phase == PHASE_PAUSE)
+		return group->phase;
+	return group->suspect ? errand(group, ERRAND_CHECK) : PHASE_JOIN;
+}
+
+static enum phase next_step(struct core *core, struct group *group)
+{
+	struct want want;
+
+	if (group->suspect && group->holds && group->key.site->port &&
+	    group->key.site->port->facts.umad_error && !group->lost) {
+		group_lose(core, group); /* nothing can show that it is still the same group */
+	}
+	if (!group->key.site->port && group->member)
+		group_lose(core, group);
+	want = what_is_wanted(group);
+	if (!want.any)
+		group->errand = ERRAND_NONE;
+	if (group->assignment && assignment_must_withdraw(group, want.any))
+		return errand(group, ERRAND_WITHDRAW);
+	if (group->member)
+		return step_of_member(core, group, want);
+	if (want.any)
+		return step_to_join(core, group, want);
+	group->claimed = false;
+	group_set_verdict(group, NULL);
+	return group->debt ? step_to_pay_debt(core, group) : PHASE_IDLE;
+}
+
+void group_review(struct core *core, struct group *group)
+{
+	if (group->phase < PHASE_ASKING)
+		group_enter(core, group, next_step(core, group));
+	group_show(core, group);
+	if (group->phase != PHASE_IDLE)
+		return;
+	group_drop_old_ticket(core, group);
+	if (!group->holds && !group->debt)
+		group_destroy(core, group);
+}
+
+void group_resume(struct core *core, struct group *group)
+{
+	group_enter(core, group, PHASE_IDLE);
+	group_review(core, group);
+}

@@ -1,0 +1,25 @@
+/* Compares what a group's holds want with what the port has, and picks the next step. */
+#pragma once
+
+#include "mcastd/core/core.h"
+
+/* Call after any change. It waits for a step that is in flight, and may destroy the group. */
+void group_review(struct core *core, struct group *group);
+
+/* The step that was in flight, or the pause, is over. */
+void group_resume(struct core *core, struct group *group);
+
+/* The port no longer has the membership, though the SA may still list it. Review it afterwards. */
+void group_lose(struct core *core, struct group *group);
+
+/* The kernel dropped the memberships of the group's site. */
+void group_reset(struct core *core, struct group *group);
+
+/* Has a group that nobody holds cleared from the SA. */
+void debt_add(struct core *core, struct site *site, const struct gid *mgid, enum space space,
+	      bool send_only);
+
+void group_drop_old_ticket(struct core *core, struct group *group);
+
+/* Whether a hold that counts is there, and the site can serve it. */
+bool group_is_wanted(const struct group *group);

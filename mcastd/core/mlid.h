@@ -1,0 +1,13 @@
+/* Keeps a group's MLID: rdma_cm cannot ask for one, so a Set through umad goes first. */
+#pragma once
+
+#include "mcastd/core/core.h"
+
+/* Whether a Set should go before the group's join. */
+bool mlid_needs_claim(const struct core *core, const struct group *group);
+
+/* Chooses MLIDs for the site's groups that have none. */
+void mlids_place(struct core *core, struct site *site);
+
+/* Sends the Set. */
+void mlid_claim(struct core *core, struct group *group);

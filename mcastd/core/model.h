@@ -1,0 +1,214 @@
+/* The core's data: ports carry sites, sites carry groups, and holders keep groups by holds. */
+#pragma once
+
+#include "mcastd/core/facts.h"
+#include "mcastd/core/pacer.h"
+#include "mcastd/core/reason.h"
+#include "mcastd/core/records.h"
+#include "mcastd/core/terms.h"
+
+#include <uthash.h>
+
+struct core;
+struct query;
+struct ticket; /* one rdma_cm join; the edge defines it */
+
+/* Each group is in exactly one of its site's queues. The order of the middle ones is priority. */
+enum phase {
+	PHASE_IDLE, /* nothing can be done until something changes */
+	PHASE_JOINED,
+	PHASE_BACKOFF, /* failed; waits for the site's next round of retries */
+	PHASE_PAUSE, /* a passing error; tried again shortly */
+	PHASE_PLACE, /* needs an MLID chosen */
+	PHASE_RECLAIM_URGENT, /* needs a Set that asks for the MLID that it had */
+	PHASE_RECLAIM,
+	PHASE_ERRAND, /* needs some other request to the SA */
+	PHASE_JOIN_URGENT,
+	PHASE_CLAIM_URGENT, /* needs its first Set */
+	PHASE_JOIN,
+	PHASE_CLAIM,
+	PHASE_DIAGNOSE,
+	PHASE_LEAVE,
+	PHASE_ASKING, /* from here on, something is in flight */
+	PHASE_JOINING,
+	PHASE_LEAVING,
+	PHASE_COUNT,
+};
+
+enum errand {
+	ERRAND_NONE,
+	ERRAND_CHECK, /* is this port a member, and of what? */
+	ERRAND_INSPECT, /* does a published group exist? */
+	ERRAND_DIAGNOSE,
+	ERRAND_DELETE,
+	ERRAND_LOOK_UP,
+	ERRAND_PUBLISH,
+	ERRAND_WITHDRAW,
+};
+
+TAILQ_HEAD(group_queue, group);
+
+/* The groups that the SA showed to a port, sorted by MGID. */
+struct sa_table {
+	unsigned users;
+	usec asked_at;
+	size_t count;
+	struct group_record records[];
+};
+
+struct port {
+	TAILQ_ENTRY(port) entry;
+	struct port_facts facts;
+	struct pacer pacer;
+	TAILQ_HEAD(, query) queries;
+	usec heard_at; /* when the SA last answered */
+
+	struct sa_table *table;
+	struct query *table_query;
+	usec table_failed_at; /* when the last query that failed was sent */
+
+	struct query *leave_barrier;
+	usec leave_at; /* when the next batch of leaves may go */
+
+	struct query *audit_query;
+	usec audit_at, stray_hunt_at;
+};
+
+/* Whether the partition behind a site can take joins, as far as the SA and IPoIB have shown. */
+struct readiness {
+	struct group_record broadcast;
+	bool has_broadcast; /* it was seen once; only while it is trusted may requests go */
+	usec trusted_until;
+	struct query *query;
+	usec ask_at; /* 0 while an answer is awaited */
+	usec failing_since, unready_since, probe_at;
+	int unready_error;
+	unsigned silences; /* queries unanswered in a row although IPoIB was ready */
+	bool bypass, bypass_works; /* the SA answers the kernel but not us: use rdma_cm alone */
+};
+
+/* An interface on one port in one partition. If either changes, a new site takes over. */
+struct site {
+	TAILQ_ENTRY(site) entry;
+	struct link_facts link; /* an index of 0 stands in for an interface that is missing */
+	struct port *port;
+	uint64_t port_guid; /* still known when the port is gone */
+	uint16_t wanted_pkey; /* of such a stand-in */
+	bool retired;
+	unsigned users; /* claims and groups */
+	struct partition partition;
+	struct verdict obstacle; /* seen on this host */
+	struct verdict trouble; /* learnt from the SA or IPoIB */
+	struct readiness readiness;
+	usec retry_at, retry_delay;
+	struct group_queue queues[PHASE_COUNT];
+	size_t counts[PHASE_COUNT];
+	void *edge;
+};
+
+/* Terms that holds share, with the site that they select. */
+struct claim {
+	TAILQ_ENTRY(claim) entry;
+	struct terms terms;
+	struct site *site;
+	unsigned users;
+};
+
+enum holder_kind { HOLDER_CONFIG, HOLDER_PROBES, HOLDER_USER, HOLDER_JOB, HOLDER_PROCESS };
+
+struct identity {
+	enum holder_kind kind;
+	uint32_t uid;
+	int pid;
+	const char *name; /* of the section or the job; NULL otherwise */
+};
+
+struct holder {
+	UT_hash_handle hh;
+	char *label;
+	struct identity identity;
+	uint64_t started; /* of the process, to tell it from a later one with its pid */
+	usec expires_at;
+	TAILQ_HEAD(, hold) holds;
+	void *edge;
+};
+
+struct hold {
+	TAILQ_ENTRY(hold) entry;
+	struct hold *next_of_group;
+	struct holder *holder;
+	struct claim *claim;
+	struct group *group;
+	struct address address;
+	uint8_t index; /* among the groups of a job */
+	uint16_t waiters; /* requests that wait for it */
+	bool provisional; /* withdrawn when the last of them gives up */
+	bool doomed; /* about to be dropped, once that is saved */
+};
+
+/* The extra state of a job group whose MGID the SA assigns. */
+struct assignment {
+	TAILQ_ENTRY(assignment) entry;
+	struct group *group;
+	bool is_owner;
+	struct gid mgid; /* zero while there is none */
+	struct service_record record; /* the one that we published, or that we follow */
+	bool published;
+	bool wary; /* a follower lost its group, so the SA's record may be a stale one */
+	uint64_t stale_stamp; /* the first one seen since */
+	usec due_at, poll_delay;
+};
+
+struct group_key {
+	struct site *site;
+	struct gid mgid; /* of an assigned job group: its name */
+	uint32_t space;
+	uint32_t is_job_assigned;
+};
+
+/* What programs need in order to attach and send. */
+struct attachment {
+	uint32_t qkey;
+	uint16_t mlid;
+	uint8_t sl, mtu, rate, gid_index;
+};
+
+struct group {
+	struct group_key key;
+	UT_hash_handle hh;
+	TAILQ_ENTRY(group) entry;
+	TAILQ_ENTRY(group) feed_entry;
+	uint64_t change; /* its place in the feed */
+	struct hold *holds;
+	struct ticket *ticket;
+	struct ticket
+		*old_ticket; /* kept until the next join ends, so that no leave overtakes it */
+	struct assignment *assignment;
+	char *detail;
+	usec since; /* it entered this phase */
+	usec lost_at;
+	struct attachment attachment; /* the last one known */
+	uint32_t fingerprint; /* of all that decides the generation */
+	uint32_t generation, rejoins, outage_ms;
+	uint32_t wish_for; /* a hash of the MGID that wished_mlid belongs to */
+	uint16_t wished_mlid, confirmed_mlid;
+	uint16_t set_status; /* of the last Set that the SA refused */
+	uint16_t cursors;
+	struct address address; /* as it was first written */
+	uint8_t phase, errand, reason, shown_state, shown_reason, attempts, set_outcome;
+	bool member : 1; /* the kernel counts our ticket */
+	bool usable : 1; /* and nothing casts doubt on it */
+	bool send_only : 1; /* of the ticket, or of the debt */
+	bool debt : 1; /* the SA may list this port although the kernel does not */
+	bool had_debt : 1; /* before the Set in flight */
+	bool needs_status : 1; /* only the status of a Set can explain its failure */
+	bool claimed : 1; /* a Set has been tried for the coming join */
+	bool doubted : 1; /* the audit did not find it */
+	bool stale : 1; /* the ticket must go before the group is joined again */
+	bool suspect : 1; /* an a01b MGID that may be joined only if the SA still lists this port */
+	bool lost : 1;
+	bool unseen : 1; /* by the running audit, so far */
+	bool mlid_kept : 1;
+	bool outdated : 1; /* the site was reset while its request was in flight */
+	bool saved : 1;
+};

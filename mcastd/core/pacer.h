@@ -1,0 +1,28 @@
+/* Decides how fast one port may ask the SA, from how long the SA takes to answer. */
+#pragma once
+
+#include "mcastd/core/base.h"
+
+struct pacer {
+	unsigned window; /* requests that may be in flight */
+	unsigned in_flight;
+	usec delay; /* smoothed time to an answer */
+	usec gap; /* with a window of one: the rest between an answer and the next request */
+	usec resume_at;
+	usec prompt_at; /* when the last prompt answer came */
+	usec slowed_at;
+};
+
+void pacer_init(struct pacer *pacer);
+
+/* After a port event every node of the fabric may be asking at once. */
+void pacer_restart(struct pacer *pacer);
+
+/* When the next request may go: 0 for now, NEVER until an answer comes. */
+usec pacer_next(const struct pacer *pacer, usec now);
+
+void pacer_answered(struct pacer *pacer, usec sent_at, usec now);
+void pacer_unanswered(struct pacer *pacer);
+
+/* How long to wait for the answer to a request that has been sent TRIES times. */
+usec pacer_patience(const struct pacer *pacer, unsigned tries);

@@ -1,0 +1,48 @@
+/* The daemon's own requests to the SA: sent again until answered or given up. */
+#pragma once
+
+#include "mcastd/core/core.h"
+
+#define QUERY_TRIES_MAX 16
+
+enum query_style {
+	QUERY_PACED, /* takes a place in the port's window */
+	QUERY_SINGLE, /* one of a kind for its port or site */
+	QUERY_EAGER, /* finds out when the SA wakes, so it is repeated quickly */
+	QUERY_TABLE, /* has a long answer, so it is repeated slowly */
+};
+
+/* Called once, after the query has left the port's list. */
+typedef void query_handler(struct core *core, const struct query *query,
+			   const struct sa_reply *reply);
+
+struct query {
+	TAILQ_ENTRY(query) entry;
+	struct port *port;
+	uint32_t id;
+	enum query_style style;
+	struct sa_request request;
+	query_handler *handler;
+	void *subject;
+	unsigned tries;
+	usec sent_at[QUERY_TRIES_MAX];
+	usec resend_at;
+};
+
+struct query *query_start(struct core *core, struct port *port, enum query_style style,
+			  const struct sa_request *request, query_handler *handler, void *subject);
+
+/* Ends a query without calling its handler. It may be NULL. */
+void query_cancel(struct query *query);
+
+void queries_abort(struct core *core, struct port *port);
+void queries_run(struct core *core, struct port *port);
+
+/* Whether the port can send requests of its own now. */
+bool port_can_ask(const struct port *port);
+
+/* Whether a request has been waiting for a second with no word from the SA. */
+bool port_is_unheard(const struct core *core, const struct port *port);
+
+/* The first group of a reply that succeeded, or NULL. */
+const struct group_record *reply_group(const struct sa_reply *reply);

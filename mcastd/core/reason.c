@@ -1,0 +1,65 @@
+#include "mcastd/core/reason.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+
+static const char *const state_names[STATE_COUNT] = {
+	[STATE_HIDDEN] = "left",   [STATE_WAITING] = "waiting", [STATE_JOINING] = "joining",
+	[STATE_JOINED] = "joined", [STATE_FAILED] = "failed",	[STATE_LOST] = "lost",
+	[STATE_LEFT] = "left",
+};
+
+static const struct {
+	const char *name;
+	enum state state;
+} reasons[REASON_COUNT] = {
+	[REASON_NONE] = { NULL, STATE_JOINING },
+	[REASON_NO_INTERFACE] = { "no-interface", STATE_WAITING },
+	[REASON_INTERFACE_DOWN] = { "interface-down", STATE_WAITING },
+	[REASON_PORT_DOWN] = { "port-down", STATE_WAITING },
+	[REASON_NO_SM] = { "no-sm", STATE_WAITING },
+	[REASON_NO_PKEY] = { "no-pkey", STATE_WAITING },
+	[REASON_NO_BROADCAST_GROUP] = { "no-broadcast-group", STATE_WAITING },
+	[REASON_LIMITED_MEMBER] = { "limited-member", STATE_WAITING },
+	[REASON_NOT_PUBLISHED] = { "not-published", STATE_WAITING },
+	[REASON_SA_TIMEOUT] = { "sa-timeout", STATE_FAILED },
+	[REASON_RATE_TOO_LOW] = { "rate-too-low", STATE_FAILED },
+	[REASON_MTU_TOO_SMALL] = { "mtu-too-small", STATE_FAILED },
+	[REASON_QKEY_MISMATCH] = { "qkey-mismatch", STATE_FAILED },
+	[REASON_PARAMETER_MISMATCH] = { "parameter-mismatch", STATE_FAILED },
+	[REASON_MLIDS_EXHAUSTED] = { "mlids-exhausted", STATE_FAILED },
+	[REASON_AMBIGUOUS_OWNER] = { "ambiguous-owner", STATE_FAILED },
+	[REASON_REFUSED] = { "refused", STATE_FAILED },
+	[REASON_ASSIGNED_MGID_GONE] = { "assigned-mgid-gone", STATE_LOST },
+};
+
+const char *state_name(enum state state)
+{
+	return state_names[state];
+}
+
+const char *reason_name(enum reason reason)
+{
+	return reasons[reason].name;
+}
+
+enum state reason_state(enum reason reason)
+{
+	return reasons[reason].state;
+}
+
+struct verdict verdict_of(enum reason reason, const char *format, ...)
+{
+	struct verdict verdict = { .reason = reason };
+	va_list arguments;
+
+	va_start(arguments, format);
+	vsnprintf(verdict.detail, sizeof(verdict.detail), format, arguments);
+	va_end(arguments);
+	return verdict;
+}
+
+bool verdict_equal(const struct verdict *a, const struct verdict *b)
+{
+	return a->reason == b->reason && !strcmp(a->detail, b->detail);
+}

@@ -1,0 +1,54 @@
+/* The states and reasons that users see. Their names are a contract. */
+#pragma once
+
+#include "mcastd/core/base.h"
+
+enum state {
+	STATE_HIDDEN, /* nobody has held it: it is only being cleared from the SA */
+	STATE_WAITING,
+	STATE_JOINING,
+	STATE_JOINED,
+	STATE_FAILED,
+	STATE_LOST,
+	STATE_LEFT,
+	STATE_COUNT,
+};
+
+enum reason {
+	REASON_NONE,
+	REASON_NO_INTERFACE,
+	REASON_INTERFACE_DOWN,
+	REASON_PORT_DOWN,
+	REASON_NO_SM,
+	REASON_NO_PKEY,
+	REASON_NO_BROADCAST_GROUP,
+	REASON_LIMITED_MEMBER,
+	REASON_NOT_PUBLISHED,
+	REASON_SA_TIMEOUT,
+	REASON_RATE_TOO_LOW,
+	REASON_MTU_TOO_SMALL,
+	REASON_QKEY_MISMATCH,
+	REASON_PARAMETER_MISMATCH,
+	REASON_MLIDS_EXHAUSTED,
+	REASON_AMBIGUOUS_OWNER,
+	REASON_REFUSED,
+	REASON_ASSIGNED_MGID_GONE,
+	REASON_COUNT,
+};
+
+/* A reason with its cause and remedy in words. */
+struct verdict {
+	enum reason reason;
+	char detail[512];
+};
+
+const char *state_name(enum state state);
+
+/* NULL for REASON_NONE. */
+const char *reason_name(enum reason reason);
+
+/* The state of a group that is not joined for this reason. */
+enum state reason_state(enum reason reason);
+
+struct verdict verdict_of(enum reason reason, const char *format, ...) PRINTF_LIKE(2);
+bool verdict_equal(const struct verdict *a, const struct verdict *b);

@@ -1,0 +1,67 @@
+/* Requests to the SA and its replies, decoded. The wire form is the umad edge's business. */
+#pragma once
+
+#include "lib/mgid.h"
+
+#define MLID_FIRST 0xc000
+#define MLID_LAST 0xfffe
+#define MLID_ANY 1 /* as a wish: none was free, so the SA chooses */
+#define SERVICE_LEASE_SECONDS 90
+
+enum join_state { JOIN_FULL = 1, JOIN_SEND_ONLY = 8 };
+
+struct group_record {
+	struct gid mgid;
+	uint32_t qkey, flow_label;
+	uint16_t mlid, pkey;
+	uint8_t mtu, rate; /* codes; 0 if not known */
+	uint8_t sl, traffic_class, hop_limit, packet_life;
+};
+
+/* What the owner of an assigned group publishes. */
+struct service_record {
+	struct gid name; /* the job's derived address */
+	struct gid owner;
+	struct gid mgid;
+	uint16_t pkey, mlid;
+	uint64_t birth; /* rises with each new group */
+	uint64_t stamp; /* moves with each renewal */
+};
+
+enum sa_operation {
+	SA_GET_GROUP,
+	SA_GET_MEMBERSHIP,
+	SA_LIST_GROUPS,
+	SA_LIST_MEMBERSHIPS,
+	SA_SET_MEMBERSHIP,
+	SA_DELETE_MEMBERSHIP,
+	SA_LIST_SERVICES,
+	SA_SET_SERVICE,
+	SA_DELETE_SERVICE,
+	SA_OPERATION_COUNT,
+};
+
+struct sa_request {
+	enum sa_operation operation;
+	uint8_t join_state;
+	enum space space;
+	struct group_record group; /* in a Set, an MLID, MTU or rate of 0 is left to the SA */
+	struct service_record service;
+};
+
+enum sa_outcome {
+	SA_OK,
+	SA_NO_RECORDS,
+	SA_NO_RESOURCES,
+	SA_REFUSED,
+	SA_SILENT, /* no reply, a busy SA, or a port where no SA runs */
+	SA_ABORTED, /* the port was reset or removed, so an answer would be stale */
+};
+
+struct sa_reply {
+	enum sa_outcome outcome;
+	uint16_t status;
+	size_t count; /* of groups or of services */
+	const struct group_record *groups;
+	const struct service_record *services;
+};

@@ -1,0 +1,64 @@
+#include "mcastd/core/table.h"
+
+#include "mcastd/core/query.h"
+
+static int compare_mgids(const void *a, const void *b)
+{
+	return memcmp(a, b, sizeof(struct gid));
+}
+
+const struct group_record *table_find(const struct sa_table *table, const struct gid *mgid)
+{
+	if (!table)
+		return NULL;
+	return bsearch(mgid, table->records, table->count, sizeof(*table->records), compare_mgids);
+}
+
+void table_release(struct sa_table *table)
+{
+	if (table && !--table->users)
+		free(table);
+}
+
+void table_drop(struct port *port)
+{
+	table_release(port->table);
+	port->table = NULL;
+	port->table_failed_at = 0;
+}
+
+static void take_table(struct core *core, const struct query *query, const struct sa_reply *reply)
+{
+	struct port *port = query->port;
+	size_t size = reply->count * sizeof(*reply->groups);
+
+	(void)core;
+	port->table_query = NULL;
+	if (reply->outcome == SA_ABORTED)
+		return;
+	if (reply->outcome != SA_OK && reply->outcome != SA_NO_RECORDS) {
+		port->table_failed_at = query->sent_at[0];
+		return;
+	}
+	table_drop(port);
+	port->table = allocate(1, sizeof(*port->table) + size);
+	port->table->users = 1;
+	port->table->asked_at = query->sent_at[0];
+	port->table->count = reply->count;
+	if (size)
+		memcpy(port->table->records, reply->groups, size);
+	qsort(port->table->records, reply->count, sizeof(*reply->groups), compare_mgids);
+}
+
+enum table_status table_fetch(struct core *core, struct port *port, usec not_before)
+{
+	if (port->table && port->table->asked_at >= not_before)
+		return TABLE_READY;
+	if (!port_can_ask(port) || (port->table_failed_at && port->table_failed_at >= not_before))
+		return TABLE_FAILED;
+	if (!port->table_query)
+		port->table_query = query_start(core, port, QUERY_TABLE,
+						&(struct sa_request){ .operation = SA_LIST_GROUPS },
+						take_table, NULL);
+	return TABLE_PENDING;
+}
