@@ -1,24 +1,15 @@
 #include "mcastd/core/audit.h"
 
-#include "mcastd/core/assigned.h"
 #include "mcastd/core/group.h"
 #include "mcastd/core/machine.h"
 #include "mcastd/core/query.h"
 #include "mcastd/core/readiness.h"
 #include "mcastd/core/site.h"
 
-#define RETRY (10 * SECOND)
-
-/* Long enough for the kernel's last copy of a request to have gone out. */
-#define HUNT_DELAY (4 * SECOND)
+#define RETRY_MIN (10 * SECOND)
 
 /* The reply hides the join state, so each one that can include ours is asked for in turn. */
 static const uint8_t join_states[] = { JOIN_FULL, JOIN_SEND_ONLY, JOIN_FULL | JOIN_SEND_ONLY };
-
-static bool is_audited(const struct site *site, const struct port *port)
-{
-	return site->port == port && site_uses_sa(site);
-}
 
 static void doubt(struct core *core, struct group *group)
 {
@@ -85,7 +76,9 @@ static void take_memberships(struct core *core, const struct query *query,
 
 	port->audit_query = NULL;
 	if (reply->outcome != SA_OK && reply->outcome != SA_NO_RECORDS) {
-		port->audit_at = smaller(port->audit_at, core->now + core_jitter(core, RETRY));
+		usec retry = larger(core->settings.audit_seconds * SECOND / 8, RETRY_MIN);
+
+		port->audit_at = smaller(port->audit_at, core->now + core_jitter(core, retry));
 		return;
 	}
 	TAILQ_FOREACH(site, &core->sites, entry)
@@ -101,8 +94,7 @@ static void begin(struct core *core, struct port *port)
 	FOR_EACH_GROUP(group, core) {
 		if (group->key.site->port != port)
 			continue;
-		group->unseen = group->phase == PHASE_JOINED && !group->assignment &&
-				is_audited(group->key.site, port);
+		group->unseen = group->phase == PHASE_JOINED && !group->assignment;
 		if (group->assignment && group->phase == PHASE_JOINED)
 			group->assignment->due_at = core->now;
 	}
@@ -110,41 +102,12 @@ static void begin(struct core *core, struct port *port)
 	ask_from(core, port, 0);
 }
 
-void audit_hunt_strays(struct core *core, struct port *port)
-{
-	port->stray_hunt_at = core->now + HUNT_DELAY;
-}
-
-/* Joining and leaving through rdma_cm is harmless where another program holds the group. */
-static void take_strays(struct core *core, const struct query *query, const struct sa_reply *reply)
-{
-	struct port *port = query->port;
-	struct site *site;
-
-	port->audit_query = NULL;
-	if (reply->outcome >= SA_SILENT)
-		audit_hunt_strays(core, port);
-	for (size_t i = 0; i < reply->count; i++) {
-		const struct group_record *record = &reply->groups[i];
-
-		if (!mgid_is_assigned(&record->mgid) || record->qkey != UDP_QKEY ||
-		    assignment_holding(core, port, &record->mgid))
-			continue;
-		TAILQ_FOREACH(site, &core->sites, entry)
-			if (site->port == port && site_is_live(site) &&
-			    site->link.mapping.pkey == (record->pkey | PKEY_FULL))
-				break;
-		if (site)
-			debt_add(core, site, &record->mgid, SPACE_UDP, false);
-	}
-}
-
 static bool holds_something(const struct core *core, const struct port *port)
 {
 	const struct site *site;
 
 	TAILQ_FOREACH(site, &core->sites, entry)
-		if (is_audited(site, port) && site->counts[PHASE_JOINED])
+		if (site->port == port && site->counts[PHASE_JOINED])
 			return true;
 	return false;
 }
@@ -155,14 +118,6 @@ void audit_run(struct core *core, struct port *port)
 
 	if (port->audit_query || !port_can_ask(port))
 		return;
-	if (port->stray_hunt_at && core_is_due(core, port->stray_hunt_at)) {
-		port->stray_hunt_at = 0;
-		port->audit_query =
-			query_start(core, port, QUERY_TABLE,
-				    &(struct sa_request){ .operation = SA_LIST_MEMBERSHIPS },
-				    take_strays, NULL);
-		return;
-	}
 	if (!interval || !holds_something(core, port)) {
 		port->audit_at = 0;
 		return;

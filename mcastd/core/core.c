@@ -14,6 +14,7 @@
 #include "mcastd/core/query.h"
 #include "mcastd/core/readiness.h"
 #include "mcastd/core/site.h"
+#include "mcastd/core/strays.h"
 
 void core_init(struct core *core, const struct core_actions *actions, void *context, uint64_t seed)
 {
@@ -112,6 +113,7 @@ static void run_port(struct core *core, struct port *port)
 		failures_run(core, site);
 		readiness_run(core, site);
 		mlids_place(core, site);
+		strays_run(core, site);
 	}
 	audit_run(core, port);
 	send_requests(core, port);

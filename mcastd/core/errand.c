@@ -8,12 +8,19 @@
 #include "mcastd/core/query.h"
 #include "mcastd/core/readiness.h"
 
+static bool is_same_group(const struct group *group, const struct group_record *record,
+			  uint16_t mlid)
+{
+	return record->mlid == mlid &&
+	       (record->pkey | PKEY_FULL) == group->key.site->link.mapping.pkey;
+}
+
 /* It may be joined by value only while the SA lists this port under the MLID that we knew. */
 static void check_suspect(struct core *core, struct group *group, const struct group_record *record)
 {
 	bool resumable = group->holds && !group->lost;
 
-	if (resumable && (!record || record->mlid != group->confirmed_mlid)) {
+	if (resumable && (!record || !is_same_group(group, record, group->confirmed_mlid))) {
 		group->lost_at = core->now;
 		group_lose(core, group);
 		return;
@@ -30,7 +37,8 @@ static void take_check(struct core *core, struct group *group, const struct sa_r
 	if (!group->member) {
 		check_suspect(core, group, record);
 	} else if (reply->outcome == SA_NO_RECORDS ||
-		   (perishable && record && record->mlid != group->attachment.mlid)) {
+		   (perishable && record &&
+		    !is_same_group(group, record, group->attachment.mlid))) {
 		core->counters.silent_losses += group->usable;
 		group_lose(core, group);
 		if (!perishable)

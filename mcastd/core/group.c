@@ -70,21 +70,41 @@ static void take_out(struct core *core, struct group *group)
 	dequeue(group);
 	feed_skip(core, group);
 	HASH_DEL(core->groups, group);
+	group->gone = true;
 	feed_retire(core, group);
+}
+
+/* Sites in one partition of one port share a key in the saved state. */
+static void forget(struct core *core, const struct group *group)
+{
+	const struct site *own = group->key.site;
+	struct group_key key = group->key;
+
+	core->actions->forget_group(core->context, group);
+	TAILQ_FOREACH(key.site, &core->sites, entry) {
+		struct group *twin;
+
+		if (key.site == own || key.site->port_guid != own->port_guid ||
+		    key.site->link.mapping.pkey != own->link.mapping.pkey)
+			continue;
+		twin = group_find(core, &key);
+		if (twin && twin->saved)
+			group_save(core, twin);
+	}
 }
 
 void group_destroy(struct core *core, struct group *group)
 {
 	if (group->saved)
-		core->actions->forget_group(core->context, group);
+		forget(core, group);
 	core->moves++;
 	take_out(core, group);
 }
 
 void groups_free(struct core *core)
 {
-	FOR_EACH_GROUP(group, core)
-		take_out(core, group);
+	while (core->groups)
+		take_out(core, core->groups);
 	feed_bury(core);
 }
 
@@ -290,5 +310,7 @@ void group_confirm(struct core *core, struct group *group)
 		group->generation++;
 		group->fingerprint = now_attached;
 		group_save(core, group);
+		if (group->shown_state == STATE_JOINED)
+			feed_touch(core, group);
 	}
 }

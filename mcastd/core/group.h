@@ -3,10 +3,17 @@
 
 #include "mcastd/core/core.h"
 
-/* Walks the groups; the current one may be destroyed. */
+/* Walks the groups; any of them may be destroyed meanwhile. */
 #define FOR_EACH_GROUP(group, core) \
-	for (struct group *group = (core)->groups, *group##_next; \
-	     (group) && (group##_next = (group)->hh.next, true); (group) = group##_next)
+	for (struct group *group = (core)->groups; group; (group) = group_after(group))
+
+static inline struct group *group_after(struct group *group)
+{
+	do
+		group = group->hh.next;
+	while (group && group->gone);
+	return group;
+}
 
 struct status {
 	enum state state;

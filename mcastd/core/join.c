@@ -1,13 +1,13 @@
 #include "mcastd/core/join.h"
 
 #include "mcastd/core/assigned.h"
-#include "mcastd/core/audit.h"
 #include "mcastd/core/failure.h"
 #include "mcastd/core/group.h"
 #include "mcastd/core/holds.h"
 #include "mcastd/core/machine.h"
 #include "mcastd/core/readiness.h"
 #include "mcastd/core/site.h"
+#include "mcastd/core/strays.h"
 
 #include <errno.h>
 
@@ -29,26 +29,33 @@ void attachment_adopt(struct group *group, const struct group_record *record)
 void join_send(struct core *core, struct group *group)
 {
 	struct site *site = group->key.site;
-	int error = core->actions->join(core->context, group, group_mgid(group), group->send_only,
-					&group->ticket);
+	int error;
 
+	if (group->assignment)
+		group_save(core, group);
+	error = core->actions->join(core->context, group, group_mgid(group), group->send_only,
+				    &group->ticket);
+	if (!error) {
+		core->counters.joins++;
+		site->port->pacer.in_flight++;
+		group_enter(core, group, PHASE_JOINING);
+	}
 	readiness_note_join(core, site, error);
-	if (error)
-		return;
-	core->counters.joins++;
-	site->port->pacer.in_flight++;
-	group_enter(core, group, PHASE_JOINING);
+}
+
+static void stop_waiting(struct core *core, struct group *group, bool answered)
+{
+	bool answered_first_copy = answered && core->now <= group->since + KERNEL_RESEND;
+
+	group->key.site->port->pacer.in_flight--;
+	group_enter(core, group, PHASE_IDLE);
+	if (gid_is_zero(group_mgid(group)) && !answered_first_copy)
+		strays_suspect(core, group->key.site);
 }
 
 void join_cancel(struct core *core, struct group *group)
 {
-	struct port *port = group->key.site->port;
-
-	/* Each copy of a request for MGID 0 makes a group, and the kernel hears of only one. */
-	if (gid_is_zero(group_mgid(group)) && core->now > group->since + KERNEL_RESEND)
-		audit_hunt_strays(core, port);
-	port->pacer.in_flight--;
-	group_enter(core, group, PHASE_IDLE);
+	stop_waiting(core, group, false);
 }
 
 void join_abandon(struct core *core, struct group *group)
@@ -92,7 +99,7 @@ static void note_answer(struct core *core, const struct group *group)
 	struct site *site = group->key.site;
 
 	pacer_answered(&site->port->pacer, group->since, core->now);
-	site->readiness.bypass_works = site->readiness.bypass;
+	readiness_note_joined(site);
 }
 
 void core_joined(struct core *core, struct group *group, const struct ticket *ticket,
@@ -111,7 +118,7 @@ void core_joined(struct core *core, struct group *group, const struct ticket *ti
 	check = needs_check(group, record);
 	mtu = known_mtu(group);
 	note_answer(core, group);
-	join_cancel(core, group);
+	stop_waiting(core, group, true);
 	group_drop_old_ticket(core, group);
 	group->member = true;
 	group->debt = group->claimed = group->suspect = false;

@@ -8,6 +8,7 @@
 #include "mcastd/core/query.h"
 #include "mcastd/core/readiness.h"
 #include "mcastd/core/site.h"
+#include "mcastd/core/strays.h"
 
 struct want {
 	bool any, full;
@@ -58,11 +59,18 @@ void debt_add(struct core *core, struct site *site, const struct gid *mgid, enum
 {
 	struct group *group = group_get(core, &(struct group_key){ site, *mgid, space, false });
 
-	if (!group->member && !group->debt && group->phase < PHASE_ASKING) {
+	if (!group->member && !group->debt && group->phase != PHASE_JOINING) {
 		group->debt = true;
 		group->send_only = send_only;
-		group->suspect = !group->holds && group_is_perishable(group);
 		group_save(core, group);
+	}
+	/* What the SA said of the group before now may no longer be true. */
+	if (group->debt && !group->member && (!group->holds || group->lost)) {
+		group->suspect = group_is_perishable(group);
+		if (group->phase == PHASE_ASKING)
+			group->outdated = true;
+		else if (group->phase == PHASE_STRAYS)
+			group_enter(core, group, PHASE_IDLE);
 	}
 	group_review(core, group);
 }
@@ -95,8 +103,9 @@ void group_reset(struct core *core, struct group *group)
 		group_lose(core, group);
 	} else if (group->phase == PHASE_LEAVING) {
 		group->debt = !group->assignment; /* the kernel may have dropped the leave */
-		group->suspect = perishable;
 	}
+	if (perishable && group->debt)
+		group->suspect = true;
 	if (group->phase == PHASE_JOINING || group->phase == PHASE_ASKING) {
 		group->outdated = group->phase == PHASE_ASKING;
 		group_show(core, group);
@@ -179,7 +188,7 @@ static struct site *find_heir(const struct core *core, const struct site *old)
 	struct site *site;
 
 	TAILQ_FOREACH(site, &core->sites, entry)
-		if (site_is_live(site) && site->port == old->port && site->partition.present &&
+		if (site_is_live(site) && site->port == old->port &&
 		    site->link.mapping.pkey == old->link.mapping.pkey)
 			break;
 	return site;
@@ -187,23 +196,26 @@ static struct site *find_heir(const struct core *core, const struct site *old)
 
 /*
  * A umad Delete would cut off every program on the port, so a debt is paid by joining and leaving
- * through rdma_cm. Only where no interface could join the group is the Delete sent.
+ * through rdma_cm, once an interface can. A program keeps its groups when their interface goes, so
+ * the Delete is sent only when the port has lost the partition.
  */
 static enum phase step_to_pay_debt(struct core *core, struct group *group)
 {
 	struct site *site = group->key.site;
-	struct site *heir = site->retired ? find_heir(core, site) : NULL;
+	struct site *heir = site->retired && site->port ? find_heir(core, site) : NULL;
+	bool needs_umad = group->suspect || group_stands_for_strays(group);
 
 	if (heir)
 		debt_add(core, heir, &group->key.mgid, group->key.space, group->send_only);
-	if (heir || !site->port ||
-	    (site->port->facts.umad_error && (site->retired || group->suspect))) {
+	if (heir || !site->port || (site->port->facts.umad_error && needs_umad)) {
 		group->debt = false;
 		return PHASE_IDLE;
 	}
-	if (site->retired || (!site->partition.present && !group->holds))
+	if (group_stands_for_strays(group))
+		return site->retired || site->obstacle.reason ? PHASE_IDLE : PHASE_STRAYS;
+	if (!site->partition.present && !group->holds)
 		return port_can_ask(site->port) ? errand(group, ERRAND_DELETE) : PHASE_IDLE;
-	if (site->obstacle.reason)
+	if (site->retired || site->obstacle.reason)
 		return PHASE_IDLE;
 	if (group->phase == PHASE_BACKOFF || group->phase == PHASE_PAUSE)
 		return group->phase;

@@ -3,6 +3,7 @@
 #include "mcastd/core/group.h"
 #include "mcastd/core/machine.h"
 #include "mcastd/core/site.h"
+#include "mcastd/core/strays.h"
 
 struct group_memory group_remember(const struct group *group)
 {
@@ -65,6 +66,8 @@ static void restore_assignment(struct core *core, struct group *group,
 	assignment->record.pkey = memory->pkey;
 	if (memory->is_owner)
 		assignment->record.owner = group->key.site->port->facts.gid;
+	if (memory->is_owner && gid_is_zero(&assignment->mgid))
+		strays_suspect(core, group->key.site); /* its join may have been in flight */
 	group->suspect = !gid_is_zero(&assignment->mgid);
 	group->errand = ERRAND_NONE;
 	if (!group->holds)

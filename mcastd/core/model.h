@@ -17,6 +17,7 @@ struct ticket; /* one rdma_cm join; the edge defines it */
 enum phase {
 	PHASE_IDLE, /* nothing can be done until something changes */
 	PHASE_JOINED,
+	PHASE_STRAYS, /* waits until the SA can be searched for stray groups */
 	PHASE_BACKOFF, /* failed; waits for the site's next round of retries */
 	PHASE_PAUSE, /* a passing error; tried again shortly */
 	PHASE_PLACE, /* needs an MLID chosen */
@@ -71,7 +72,7 @@ struct port {
 	usec leave_at; /* when the next batch of leaves may go */
 
 	struct query *audit_query;
-	usec audit_at, stray_hunt_at;
+	usec audit_at;
 };
 
 /* Whether the partition behind a site can take joins, as far as the SA and IPoIB have shown. */
@@ -81,10 +82,11 @@ struct readiness {
 	usec trusted_until;
 	struct query *query;
 	usec ask_at; /* 0 while an answer is awaited */
-	usec failing_since, unready_since, probe_at;
+	usec failing_since, unready_since, probe_at, bypassed_at;
 	int unready_error;
 	unsigned silences; /* queries unanswered in a row although IPoIB was ready */
 	bool bypass, bypass_works; /* the SA answers the kernel but not us: use rdma_cm alone */
+	bool must_recheck; /* the kernel was answered, so perhaps the SA had only been away */
 };
 
 /* An interface on one port in one partition. If either changes, a new site takes over. */
@@ -211,4 +213,5 @@ struct group {
 	bool mlid_kept : 1;
 	bool outdated : 1; /* the site was reset while its request was in flight */
 	bool saved : 1;
+	bool gone : 1; /* destroyed; its memory lasts at least until the end of core_run */
 };

@@ -50,18 +50,35 @@ static void consider_bypass(struct core *core, struct site *site)
 		readiness->silences = 0;
 	else if (++readiness->silences >= SILENCES_TO_BYPASS)
 		readiness->bypass = true;
-	if (readiness->bypass)
-		site_review(core, site);
+	if (!readiness->bypass)
+		return;
+	readiness->bypassed_at = core->now;
+	site_review(core, site);
+}
+
+static void end_bypass(struct core *core, struct site *site)
+{
+	struct readiness *readiness = &site->readiness;
+
+	readiness->bypass = readiness->bypass_works = readiness->must_recheck = false;
+	readiness->silences = 0;
+	site_review(core, site);
 }
 
 bool readiness_end_bypass(struct core *core, struct site *site)
 {
 	if (!site->readiness.bypass || site->readiness.bypass_works)
 		return false;
-	site->readiness.bypass = false;
-	site->readiness.silences = 0;
-	site_review(core, site);
+	end_bypass(core, site);
 	return true;
+}
+
+void readiness_note_joined(struct site *site)
+{
+	struct readiness *readiness = &site->readiness;
+
+	readiness->must_recheck |= readiness->bypass && !readiness->bypass_works;
+	readiness->bypass_works = readiness->bypass;
 }
 
 static void take_broadcast(struct core *core, const struct query *query,
@@ -73,7 +90,7 @@ static void take_broadcast(struct core *core, const struct query *query,
 	struct verdict trouble;
 
 	readiness->query = NULL;
-	if (reply->outcome == SA_ABORTED)
+	if (reply->outcome == SA_ABORTED || (readiness->bypass && !record))
 		return;
 	trouble = diagnose_broadcast(&site->link, &site->port->facts, reply);
 	if (record) {
@@ -98,15 +115,28 @@ static void take_broadcast(struct core *core, const struct query *query,
 		consider_bypass(core, site);
 }
 
+static bool must_ask(struct core *core, const struct site *site)
+{
+	const struct readiness *readiness = &site->readiness;
+
+	if (!port_can_ask(site->port) || site->retired || site->obstacle.reason || readiness->query)
+		return false;
+	if (readiness->bypass)
+		return readiness->must_recheck;
+	return site_count(site, PHASE_PLACE, PHASE_CLAIM) &&
+	       readiness->trusted_until <= core->now && core_is_due(core, readiness->ask_at);
+}
+
 void readiness_run(struct core *core, struct site *site)
 {
 	struct readiness *readiness = &site->readiness;
 	struct sa_request request = { .operation = SA_GET_GROUP };
 
-	if (!site_count(site, PHASE_PLACE, PHASE_CLAIM) || !site_uses_sa(site) || site->retired ||
-	    site->obstacle.reason || readiness->trusted_until > core->now || readiness->query ||
-	    !core_is_due(core, readiness->ask_at))
+	if (readiness->bypass && site->port->heard_at > readiness->bypassed_at)
+		end_bypass(core, site);
+	if (!must_ask(core, site))
 		return;
+	readiness->must_recheck = false;
 	request.group.mgid = mgid_broadcast(&site->link.mapping);
 	readiness->ask_at = 0;
 	readiness->query =

@@ -15,6 +15,8 @@ void readiness_run(struct core *core, struct site *site);
 /* ERROR is what the call to join returned. */
 void readiness_note_join(struct core *core, struct site *site, int error);
 
+void readiness_note_joined(struct site *site);
+
 /* Has the broadcast group read again before the next request. */
 void readiness_distrust(struct site *site);
 

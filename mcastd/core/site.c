@@ -217,15 +217,17 @@ static void site_refresh(struct core *core, struct site *site)
 	}
 }
 
-static void link_update(struct core *core, const struct link_facts *link)
+/* Returns whether it is a new site, which may inherit the debts of a retired one. */
+static bool link_update(struct core *core, const struct link_facts *link)
 {
 	struct site *site;
-	bool renamed;
+	bool is_new, renamed;
 
 	TAILQ_FOREACH(site, &core->sites, entry)
 		if (site_is_live(site) && is_same_place(&site->link, link))
 			break;
-	if (!site)
+	is_new = !site;
+	if (is_new)
 		site = site_new(core);
 	renamed = strcmp(site->link.name, link->name) != 0;
 	site->link = *link;
@@ -234,6 +236,7 @@ static void link_update(struct core *core, const struct link_facts *link)
 		site->port_guid = gid_guid(&site->port->facts.gid);
 	if (renamed)
 		announce(core, site);
+	return is_new;
 }
 
 void core_set_topology(struct core *core, const struct topology *topology)
@@ -250,7 +253,7 @@ void core_set_topology(struct core *core, const struct topology *topology)
 		if (site_is_live(site) && !has_link(topology, &site->link))
 			review_all = site->retired = true;
 	for (size_t i = 0; i < topology->link_count; i++)
-		link_update(core, &topology->links[i]);
+		review_all |= link_update(core, &topology->links[i]);
 	TAILQ_FOREACH(site, &core->sites, entry)
 		if (site->link.index)
 			site_refresh(core, site);

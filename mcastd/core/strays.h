@@ -1,0 +1,13 @@
+/*
+ * Each copy of a join of MGID 0 makes a group, and the kernel hears of one at most. The search for
+ * the others is a debt on MGID 0, so it is saved, and waits for its interface, like any other.
+ */
+#pragma once
+
+#include "mcastd/core/core.h"
+
+/* Has the SA asked for assigned groups that list this port although nothing here holds them. */
+void strays_suspect(struct core *core, struct site *site);
+
+bool group_stands_for_strays(const struct group *group);
+void strays_run(struct core *core, struct site *site);
