@@ -164,8 +164,8 @@ void failure_of_join(struct core *core, struct group *group, int error)
 	bool refused = error == EINVAL || error == ETIME;
 	bool was_sent = error != EAGAIN;
 
-	/* An SA that was only slow will still make the port a member. */
-	if (error != EINVAL && was_sent && !group->assignment && !site_is_roce(site)) {
+	/* A slow SA still makes the port a member, and EAGAIN can end a second sending. */
+	if (error != EINVAL && !group->assignment && !site_is_roce(site)) {
 		group->debt = true;
 		group_save(core, group);
 	}

@@ -81,10 +81,13 @@ static void attach(struct core *core, struct hold *hold, struct group *predecess
 	struct group_key key = key_for(hold->claim, &hold->address);
 	struct group *group = group_get(core, &key);
 	struct hold **end = &group->holds;
+	bool was_lost = group->lost;
 
 	if (!group->holds) {
 		group->address = hold->address;
 		group_start_history(group, predecessor);
+		if (group->lost != was_lost)
+			group_save(core, group);
 	}
 	while (*end)
 		end = &(*end)->next_of_group;

@@ -31,7 +31,7 @@ void join_send(struct core *core, struct group *group)
 	struct site *site = group->key.site;
 	int error;
 
-	if (group->assignment)
+	if (group->assignment || !group->saved)
 		group_save(core, group);
 	error = core->actions->join(core->context, group, group_mgid(group), group->send_only,
 				    &group->ticket);
@@ -49,7 +49,9 @@ static void stop_waiting(struct core *core, struct group *group, bool answered)
 
 	group->key.site->port->pacer.in_flight--;
 	group_enter(core, group, PHASE_IDLE);
-	if (gid_is_zero(group_mgid(group)) && !answered_first_copy)
+	/* The kernel goes on sending a join that is abandoned, also to a new SM. */
+	if (gid_is_zero(group_mgid(group)) ? !answered_first_copy
+					   : !answered && group_is_perishable(group))
 		strays_suspect(core, group->key.site);
 }
 
@@ -80,7 +82,7 @@ static bool needs_check(const struct group *group, const struct group_record *re
 		return false;
 	if (group->claimed)
 		return group->set_outcome != SA_OK || group->attachment.mlid != record->mlid;
-	return group_is_perishable(group) || is_for_job(group);
+	return group->cache_is_stale || group_is_perishable(group) || is_for_job(group);
 }
 
 static uint8_t known_mtu(const struct group *group)
@@ -98,7 +100,7 @@ static void note_answer(struct core *core, const struct group *group)
 {
 	struct site *site = group->key.site;
 
-	pacer_answered(&site->port->pacer, group->since, core->now);
+	pacer_joined(&site->port->pacer, group->since, core->now);
 	readiness_note_joined(site);
 }
 
@@ -121,7 +123,7 @@ void core_joined(struct core *core, struct group *group, const struct ticket *ti
 	stop_waiting(core, group, true);
 	group_drop_old_ticket(core, group);
 	group->member = true;
-	group->debt = group->claimed = group->suspect = false;
+	group->debt = group->claimed = group->suspect = group->cache_is_stale = false;
 	attachment_adopt(group, record);
 	group->attachment.mtu = mtu;
 	group->attachment.gid_index = gid_index;

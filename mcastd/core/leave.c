@@ -21,10 +21,8 @@ static void finish_batch(struct core *core, const struct port *port, bool in_dou
 		if (site->port != port)
 			continue;
 		FOR_EACH_SAFE(group, &site->queues[PHASE_LEAVING], entry) {
-			if (in_doubt && !group->assignment) {
-				group->debt = true;
-				group->suspect = group_is_perishable(group);
-			}
+			if (in_doubt)
+				group_doubt_leave(core, group);
 			group_resume(core, group);
 		}
 	}

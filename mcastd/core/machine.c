@@ -91,6 +91,16 @@ void group_lose(struct core *core, struct group *group)
 	}
 }
 
+void group_doubt_leave(struct core *core, struct group *group)
+{
+	if (group->assignment) {
+		strays_suspect(core, group->key.site); /* it has forgotten its MGID */
+		return;
+	}
+	group->debt = true;
+	group->suspect = group_is_perishable(group);
+}
+
 void group_reset(struct core *core, struct group *group)
 {
 	bool perishable = group_is_perishable(group);
@@ -102,7 +112,7 @@ void group_reset(struct core *core, struct group *group)
 	if (group->member || (perishable && (group->ticket || group->assignment))) {
 		group_lose(core, group);
 	} else if (group->phase == PHASE_LEAVING) {
-		group->debt = !group->assignment; /* the kernel may have dropped the leave */
+		group_doubt_leave(core, group);
 	}
 	if (perishable && group->debt)
 		group->suspect = true;

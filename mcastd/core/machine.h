@@ -12,6 +12,9 @@ void group_resume(struct core *core, struct group *group);
 /* The port no longer has the membership, though the SA may still list it. Review it afterwards. */
 void group_lose(struct core *core, struct group *group);
 
+/* The kernel may have dropped the leave that is in flight. */
+void group_doubt_leave(struct core *core, struct group *group);
+
 /* The kernel dropped the memberships of the group's site. */
 void group_reset(struct core *core, struct group *group);
 

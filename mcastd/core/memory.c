@@ -74,12 +74,27 @@ static void restore_assignment(struct core *core, struct group *group,
 		group_lose(core, group);
 }
 
-void group_restore(struct core *core, const struct group_memory *memory)
+/* The holds of an a01b MGID are now on another port, or on none: its membership cannot be there. */
+static void mark_lost(struct core *core, const struct gid *mgid)
+{
+	FOR_EACH_GROUP(group, core) {
+		if (!group->holds || group->saved || !gid_equal(&group->key.mgid, mgid))
+			continue;
+		group->lost = true;
+		group_save(core, group);
+		group_review(core, group);
+	}
+}
+
+bool group_restore(struct core *core, const struct group_memory *memory)
 {
 	struct group *group = find_place(core, memory);
 
-	if (!group)
-		return;
+	if (!group) {
+		if (mgid_is_assigned(&memory->mgid) && (memory->lost || memory->generation))
+			mark_lost(core, &memory->mgid);
+		return false;
+	}
 	group->saved = true;
 	group->send_only = memory->send_only;
 	group->generation = memory->generation;
@@ -96,4 +111,5 @@ void group_restore(struct core *core, const struct group_memory *memory)
 		group->lost = memory->lost;
 	}
 	group_resume(core, group);
+	return true;
 }

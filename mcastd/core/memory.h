@@ -23,5 +23,8 @@ struct group_memory {
 
 struct group_memory group_remember(const struct group *group);
 
-/* Call after the holds are restored. A group that nobody holds any more is cleared from the SA. */
-void group_restore(struct core *core, const struct group_memory *memory);
+/*
+ * Call after the holds are restored. A group that nobody holds any more is cleared from the SA.
+ * Returns false if no interface fits the memory: forget_group will then never be called for it.
+ */
+bool group_restore(struct core *core, const struct group_memory *memory);

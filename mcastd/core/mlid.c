@@ -155,6 +155,7 @@ static void end_repair(struct core *core, struct group *group, const struct grou
 {
 	group->stale = !record || record->mlid != group->attachment.mlid ||
 		       record->qkey != group->attachment.qkey || record->sl != group->attachment.sl;
+	group->cache_is_stale = group->stale;
 	if (!record)
 		return;
 	attachment_adopt(group, record);
@@ -204,7 +205,7 @@ void mlid_claim(struct core *core, struct group *group)
 	if (!group->saved)
 		group_save(core, group);
 	group->had_debt = group->debt;
-	group->debt = !group->member;
+	group->debt = true; /* even for a member: the kernel leaves only what the SA has shown it */
 	group_enter(core, group, PHASE_ASKING);
 	query_start(core, group->key.site->port, QUERY_PACED, &request, take_claim, group);
 }

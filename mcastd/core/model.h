@@ -206,6 +206,8 @@ struct group {
 	bool needs_status : 1; /* only the status of a Set can explain its failure */
 	bool claimed : 1; /* a Set has been tried for the coming join */
 	bool doubted : 1; /* the audit did not find it */
+	bool cache_is_stale : 1; /* the kernel may answer a join with the record of an earlier group
+				  */
 	bool stale : 1; /* the ticket must go before the group is joined again */
 	bool suspect : 1; /* an a01b MGID that may be joined only if the SA still lists this port */
 	bool lost : 1;

@@ -7,10 +7,10 @@ struct pacer {
 	unsigned window; /* requests that may be in flight */
 	unsigned in_flight;
 	usec delay; /* smoothed time to an answer */
-	usec gap; /* with a window of one: the rest between an answer and the next request */
-	usec resume_at;
+	usec resume_at; /* with a window of one: the end of the rest after an answer */
 	usec prompt_at; /* when the last prompt answer came */
 	usec slowed_at;
+	usec answered_up_to; /* when the latest of the answered requests was sent */
 };
 
 void pacer_init(struct pacer *pacer);
@@ -22,6 +22,10 @@ void pacer_restart(struct pacer *pacer);
 usec pacer_next(const struct pacer *pacer, usec now);
 
 void pacer_answered(struct pacer *pacer, usec sent_at, usec now);
+
+/* The same for a join, which the kernel may have sent more than once. */
+void pacer_joined(struct pacer *pacer, usec sent_at, usec now);
+
 void pacer_unanswered(struct pacer *pacer);
 
 /* How long to wait for the answer to a request that has been sent TRIES times. */

@@ -4,8 +4,9 @@
 
 /* As long as the kernel tries a join. */
 #define GIVE_UP_AFTER (3 * SECOND)
-#define EAGER_FIRST (80 * MS)
-#define EAGER_LAST (400 * MS)
+#define EAGER (150 * MS)
+#define EAGER_FOR (2 * SECOND)
+#define QUEUE_ALLOWANCE (600 * MS)
 #define TABLE_PATIENCE (1600 * MS)
 #define ID_MASK (UINT32_MAX / QUERY_TRIES_MAX)
 
@@ -31,8 +32,8 @@ static usec patience(struct core *core, const struct query *query)
 {
 	usec usual = pacer_patience(&query->port->pacer, query->tries);
 
-	if (query->style == QUERY_EAGER)
-		usual = smaller(EAGER_FIRST * query->tries, EAGER_LAST);
+	if (query->style == QUERY_EAGER && core->now < query->sent_at[0] + EAGER_FOR)
+		usual = EAGER;
 	else if (query->style == QUERY_TABLE)
 		return larger(usual, TABLE_PATIENCE);
 	return core_jitter(core, usual);
@@ -95,18 +96,27 @@ void queries_abort(struct core *core, struct port *port)
 		finish(core, query, &(struct sa_reply){ .outcome = SA_ABORTED });
 }
 
+/* The SA answers in order: until it answers a later request, this one may only be in its queue. */
+static usec resend_time(const struct query *query)
+{
+	const struct pacer *pacer = &query->port->pacer;
+	bool overtaken = pacer->answered_up_to >= query->sent_at[query->tries - 1];
+
+	return query->resend_at + (query->style == QUERY_PACED && !overtaken ? QUEUE_ALLOWANCE : 0);
+}
+
 void queries_run(struct core *core, struct port *port)
 {
 	struct query *query;
 
 	TAILQ_FOREACH(query, &port->queries, entry) {
-		if (!core_is_due(core, query->resend_at))
+		if (!core_is_due(core, resend_time(query)))
 			continue;
 		if (query->tries == QUERY_TRIES_MAX ||
 		    core->now >= query->sent_at[0] + GIVE_UP_AFTER)
 			break;
 		transmit(core, query);
-		core_is_due(core, query->resend_at);
+		core_is_due(core, resend_time(query));
 	}
 	if (!query)
 		return;

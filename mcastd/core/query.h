@@ -3,7 +3,7 @@
 
 #include "mcastd/core/core.h"
 
-#define QUERY_TRIES_MAX 16
+#define QUERY_TRIES_MAX 32
 
 enum query_style {
 	QUERY_PACED, /* takes a place in the port's window */

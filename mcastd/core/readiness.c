@@ -140,7 +140,8 @@ void readiness_run(struct core *core, struct site *site)
 	request.group.mgid = mgid_broadcast(&site->link.mapping);
 	readiness->ask_at = 0;
 	readiness->query =
-		query_start(core, site->port, QUERY_EAGER, &request, take_broadcast, site);
+		query_start(core, site->port, readiness->failing_since ? QUERY_SINGLE : QUERY_EAGER,
+			    &request, take_broadcast, site);
 }
 
 bool readiness_allows(struct core *core, struct site *site, enum phase phase)
