@@ -1,0 +1,289 @@
+/* The daemon's edges: connects the real core to a simulated node. */
+#include "mcastd/core/group.h"
+#include "mcastd/core/holds.h"
+#include "tests/sim/world.h"
+
+#include <errno.h>
+
+#define ERROR_BITS 8
+
+static int probe(void *context, struct site *site)
+{
+	const struct link *link = link_of_site(context, site);
+
+	return link && link->has_template ? 0 : EADDRNOTAVAIL;
+}
+
+static int join(void *context, struct group *group, const struct gid *mgid, bool send_only,
+		struct ticket **ticket)
+{
+	struct site *site = group->key.site;
+	struct sa_request request = {
+		.operation = SA_SET_MEMBERSHIP,
+		.join_state = send_only ? JOIN_SEND_ONLY : JOIN_FULL,
+		.group = sa_template(mgid, site->link.mapping.pkey, group->key.space),
+	};
+	int error = probe(context, site);
+
+	if (error)
+		return error;
+	TRACE(context, " join %s state %u", gid_format(mgid).text, request.join_state);
+	if (*ticket)
+		violation(context, "a join overwrites a ticket");
+	check_join(context, group);
+	*ticket = kernel_join(context, OWNER_DAEMON, group, &request);
+	return 0;
+}
+
+static void leave(void *context, struct ticket *ticket)
+{
+	if (!ticket || ticket->owner != OWNER_DAEMON) {
+		violation(context, "a leave without a ticket");
+		return;
+	}
+	TRACE(context, " leave %s", gid_format(&ticket->request.group.mgid).text);
+	/* A leave discards an unread ENETRESET, the only sign that the kernel will send nothing. */
+	if (ticket->state == TICKET_FAILED && ticket == ticket->group->ticket &&
+	    ticket->group->phase == PHASE_LEAVE)
+		excuse(context, &ticket->record.mgid);
+	FOR_EACH_IN(other, ticket->node->tickets, ticket->node->ticket_count)
+	if (other->owner == OWNER_LAST_DAEMON && other->kernel_group == ticket->kernel_group)
+		other->hides_a_leave = true;
+	kernel_leave(ticket);
+}
+
+static void ask_sa(void *context, const struct port *port, uint32_t tid,
+		   const struct sa_request *request)
+{
+	struct node *node = context;
+
+	if (port->facts.umad_error)
+		violation(node, "a request without umad");
+	if (port->facts.id != node->port.id)
+		return;
+	if (request->operation == SA_DELETE_MEMBERSHIP)
+		check_delete(node, request);
+	wire_send(node, node->daemon_run, tid, request);
+}
+
+static void forget_group(void *context, const struct group *group)
+{
+	struct node *node = context;
+	struct group_memory memory = group_remember(group);
+
+	FOR_EACH_IN(saved, node->saved, node->saved_count)
+	if (saved->port_guid == memory.port_guid && saved->pkey == memory.pkey &&
+	    saved->space == memory.space && gid_equal(&saved->mgid, &memory.mgid) &&
+	    saved->is_job_assigned == memory.is_job_assigned)
+		*saved = node->saved[--node->saved_count];
+}
+
+static void save_group(void *context, const struct group *group)
+{
+	struct node *node = context;
+
+	forget_group(node, group);
+	node->saved[node->saved_count++] = group_remember(group);
+}
+
+static void close_site(void *context, struct site *site)
+{
+	(void)context, (void)site;
+}
+
+static void close_holder(void *context, struct holder *holder)
+{
+	(void)context, (void)holder;
+}
+
+static const struct core_actions actions = { probe,	 join,	       leave,	   ask_sa,
+					     save_group, forget_group, close_site, close_holder };
+
+static struct core *enter(struct node *node)
+{
+	node->core.now = now;
+	return &node->core;
+}
+
+static void wake(void *subject, uint64_t unused)
+{
+	struct node *node = subject;
+
+	(void)unused;
+	if (node->wake_at == now)
+		daemon_run(node);
+}
+
+void daemon_run(struct node *node)
+{
+	usec wake_at = core_run(enter(node));
+
+	if (wake_at <= now)
+		violation(node, "the core asks to be woken in the past");
+	else if (wake_at != NEVER && wake_at != node->wake_at)
+		schedule(wake_at, wake, node, 0);
+	node->wake_at = wake_at;
+	if (node->has_old_tickets && !core_is_busy(&node->core)) {
+		node->has_old_tickets = false;
+		kernel_leave_all(node, OWNER_LAST_DAEMON);
+	}
+	note_identities(node);
+	if (world.tracing)
+		watcher_trace(node);
+}
+
+static void set_topology(struct node *node)
+{
+	struct link_facts links[LINKS];
+	struct topology topology = { &node->port, node->plugged, links, 0 };
+
+	FOR_EACH_IN(link, node->links, LINKS)
+	if (link->facts.index)
+		links[topology.link_count++] = link->facts;
+	core_set_topology(enter(node), &topology);
+}
+
+static void take_notice(void *subject, uint64_t reset_port_id)
+{
+	struct node *node = subject;
+
+	TRACE(node, " told of the topology%s", reset_port_id ? " and a reset" : "");
+	set_topology(node);
+	if (reset_port_id)
+		core_port_reset(&node->core, (uint32_t)reset_port_id);
+	daemon_run(node);
+}
+
+void daemon_notify(struct node *node, bool port_was_reset)
+{
+	schedule(now + some_delay(), take_notice, node, port_was_reset ? node->port.id : 0);
+}
+
+static void take_event(void *subject, uint64_t serial_and_error)
+{
+	struct ticket *ticket = subject;
+	struct node *node = ticket->node;
+	int error = serial_and_error & ((1 << ERROR_BITS) - 1);
+	struct group_record record = ticket->record;
+
+	if (ticket->owner != OWNER_DAEMON || ticket->serial != serial_and_error >> ERROR_BITS)
+		return;
+	TRACE(node, " event of %s: %s", gid_format(&ticket->request.group.mgid).text,
+	      strerror(error));
+	record.mtu = 0;
+	record.pkey = 0;
+	if (error)
+		core_join_error(enter(node), ticket->group, ticket, error);
+	else
+		core_joined(enter(node), ticket->group, ticket, &record, 0);
+	daemon_run(node);
+}
+
+void daemon_post_event(struct ticket *ticket, int error)
+{
+	if (!error && chance(world.lateness / 4))
+		return; /* the kernel's Q_Key check can swallow a JOIN */
+	ticket->last_event_at = larger(ticket->last_event_at, now + some_delay());
+	schedule(ticket->last_event_at, take_event, ticket,
+		 (uint64_t)ticket->serial << ERROR_BITS | (unsigned)error);
+}
+
+void daemon_take_reply(const struct packet *packet)
+{
+	struct node *node = packet->node;
+
+	if (packet->daemon_run != node->daemon_run)
+		return;
+	core_sa_reply(enter(node), packet->port_id, packet->tid, &packet->reply);
+	daemon_run(node);
+}
+
+static struct holder *holder_of(struct core *core, const struct wish *wish)
+{
+	char name[16];
+
+	snprintf(name, sizeof(name), "%d", wish->pid);
+	return holder_get(
+		core, &(struct identity){ .kind = wish->from_config ? HOLDER_CONFIG : HOLDER_JOB,
+					  .name = name });
+}
+
+void daemon_add(struct node *node, struct wish *wish)
+{
+	struct core *core = enter(node);
+	struct claim *claim = claim_get(core, &wish->terms);
+	struct holder *holder = holder_of(core, wish);
+
+	wish->hold = hold_get(core, holder, claim, &wish->address, 0);
+	wish->hold->provisional = false;
+	holder_expire_at(core, holder, wish->expires_at);
+	claim_release(core, claim);
+}
+
+struct hold *daemon_hold(const struct wish *wish)
+{
+	return wish->pid && wish->expires_at > now ? wish->hold : NULL;
+}
+
+void daemon_drop(struct node *node, struct wish *wish)
+{
+	if (daemon_hold(wish))
+		holder_drop(enter(node), wish->hold->holder);
+	wish->pid = 0;
+}
+
+static bool has_interface_for(const struct node *node, const struct group_memory *memory)
+{
+	FOR_EACH_IN(link, node->links, LINKS)
+	if (link->facts.index && link->facts.mapping.pkey == memory->pkey)
+		return true;
+	return false;
+}
+
+static void restore(struct node *node)
+{
+	size_t count = node->saved_count;
+	struct group_memory *memories = allocate(count, sizeof(*memories));
+
+	memcpy(memories, node->saved, count * sizeof(*memories));
+	node->saved_count = 0;
+	FOR_EACH_IN(memory, memories, count)
+	{
+		if (memory->port_guid && has_interface_for(node, memory)) {
+			node->saved[node->saved_count++] = *memory;
+			continue;
+		}
+		/* Its interface went while no daemon could act on that. */
+		excuse(node, memory->is_job_assigned ? &memory->assigned_mgid : &memory->mgid);
+	}
+	FOR_EACH_IN(memory, memories, count)
+	group_restore(&node->core, memory);
+	free(memories);
+}
+
+void daemon_start(struct node *node)
+{
+	node->daemon_run++;
+	core_init(&node->core, &actions, node, pick(UINT32_MAX));
+	core_set_settings(enter(node), &node->settings);
+	set_topology(node);
+	FOR_EACH_IN(wish, node->wishes, WISHES_MAX)
+	if (daemon_hold(wish))
+		daemon_add(node, wish);
+	restore(node);
+	node->view_count = node->last_traced = 0;
+	cursor_open(&node->core, &node->watcher, true);
+	daemon_run(node);
+}
+
+void daemon_stop(struct node *node, bool keep_tickets)
+{
+	cursor_close(&node->core, &node->watcher);
+	core_free(&node->core);
+	FOR_EACH_IN(ticket, node->tickets, node->ticket_count)
+	if (ticket->owner == OWNER_DAEMON)
+		ticket->owner = OWNER_LAST_DAEMON;
+	node->has_old_tickets = keep_tickets;
+	if (!keep_tickets)
+		kernel_leave_all(node, OWNER_LAST_DAEMON);
+}

@@ -1,0 +1,280 @@
+/* The kernel's multicast layer, after drivers/infiniband/core/multicast.c. */
+#include "tests/sim/world.h"
+
+#include <errno.h>
+
+#define RESEND_AFTER (300 * MS)
+#define SENDS_MAX 11
+#define LEAVE_RETRIES 3
+
+#define FOR_EACH_TICKET(ticket, node) FOR_EACH_IN(ticket, (node)->tickets, (node)->ticket_count)
+#define FOR_EACH_KERNEL_GROUP(group, node) \
+	FOR_EACH_IN(group, (node)->kernel_groups, (node)->kernel_group_count)
+
+static void work(struct kernel_group *group);
+
+static int pkey_index(const struct node *node, uint16_t pkey)
+{
+	struct partition partition = port_partition(&node->port, pkey);
+
+	return partition.present ? partition.index : -1;
+}
+
+static void fail_ticket(struct ticket *ticket, int error)
+{
+	ticket->state = TICKET_FAILED;
+	ticket->kernel_group = NULL;
+	if (ticket->owner == OWNER_DAEMON)
+		daemon_post_event(ticket, error);
+	else if (ticket->owner == OWNER_OTHER_PROGRAM)
+		excuse(ticket->node, &ticket->request.group.mgid); /* it does not tidy up */
+	else if (ticket->hides_a_leave)
+		excuse(ticket->node, &ticket->record.mgid); /* and the new daemon cannot know */
+}
+
+static struct ticket *first_pending(const struct kernel_group *group)
+{
+	struct ticket *first = NULL;
+
+	FOR_EACH_TICKET(ticket, group->node)
+	if (ticket->kernel_group == group && ticket->state == TICKET_PENDING &&
+	    (!first || ticket->serial < first->serial))
+		first = ticket;
+	return first;
+}
+
+static void end_request(struct kernel_group *group, int error);
+
+static void transmit(void *subject, uint64_t tid)
+{
+	struct kernel_group *group = subject;
+
+	if (group->tid != tid)
+		return;
+	if (group->sends++ == SENDS_MAX) {
+		end_request(group, ETIMEDOUT);
+		return;
+	}
+	wire_send(group->node, 0, group->tid, &group->request);
+	schedule(now + RESEND_AFTER, transmit, group, tid);
+}
+
+static bool send_request(struct kernel_group *group)
+{
+	if (group->node->port.state != PORT_ACTIVE || now < group->node->sm_address_at)
+		return false;
+	group->tid = ++world.last_serial;
+	group->sends = 0;
+	transmit(group, group->tid);
+	return true;
+}
+
+static void end_request(struct kernel_group *group, int error)
+{
+	struct ticket *ticket = first_pending(group);
+
+	group->tid = 0;
+	if (error && group->request.operation == SA_SET_MEMBERSHIP) {
+		if (ticket && ticket->serial == group->last_join)
+			fail_ticket(ticket, error);
+		else if (error == ETIMEDOUT && !gid_is_zero(&group->record.mgid))
+			excuse(group->node, &group->record.mgid); /* nobody hears of it */
+	} else if (error) {
+		if (group->leave_retries && send_request(group)) {
+			group->leave_retries--;
+			return;
+		}
+		if (error == ETIMEDOUT) /* a leave that fails is not reported */
+			excuse(group->node, &group->record.mgid);
+	}
+	work(group);
+}
+
+static uint8_t states_in_use(const struct kernel_group *group)
+{
+	uint8_t used = 0;
+
+	FOR_EACH_TICKET(ticket, group->node)
+	if (ticket->kernel_group == group)
+		used |= ticket->request.join_state;
+	return used;
+}
+
+static void process_events(struct kernel_group *group)
+{
+	bool moved = group->pkey_index != pkey_index(group->node, group->record.pkey);
+
+	if (group->port_event || (group->pkey_event && moved)) {
+		/* A leave that had to wait its turn is dropped, and that is not reported. */
+		if (group->join_state & ~states_in_use(group) &&
+		    (group->request.operation == SA_DELETE_MEMBERSHIP ||
+		     group->join_state != group->request.join_state))
+			excuse(group->node, &group->record.mgid);
+		FOR_EACH_TICKET(ticket, group->node)
+		if (ticket->kernel_group == group && ticket->state == TICKET_ACTIVE)
+			fail_ticket(ticket, ENETRESET);
+		group->join_state = 0;
+	}
+	group->port_event = group->pkey_event = false;
+}
+
+static void join_from_cache(struct kernel_group *group, struct ticket *ticket)
+{
+	if (ticket->request.group.qkey != group->record.qkey ||
+	    ticket->request.group.pkey != group->record.pkey) {
+		fail_ticket(ticket, EINVAL);
+		return;
+	}
+	ticket->state = TICKET_ACTIVE;
+	ticket->record = group->record;
+	ticket->identity = group->identity;
+	if (ticket->owner == OWNER_DAEMON)
+		daemon_post_event(ticket, 0);
+}
+
+static void work(struct kernel_group *group)
+{
+	struct ticket *pending;
+	uint8_t used;
+
+	if (group->tid)
+		return;
+	process_events(group);
+	while ((pending = first_pending(group))) {
+		if (group->join_state & pending->request.join_state) {
+			join_from_cache(group, pending);
+			continue;
+		}
+		group->request = pending->request;
+		group->last_join = pending->serial;
+		if (send_request(group))
+			return;
+		fail_ticket(pending, EAGAIN);
+	}
+	used = states_in_use(group);
+	if (group->join_state & ~used) {
+		group->request = (struct sa_request){ .operation = SA_DELETE_MEMBERSHIP,
+						      .join_state = group->join_state & ~used,
+						      .group = group->record };
+		group->join_state &= used;
+		if (send_request(group))
+			return;
+		excuse(group->node, &group->record.mgid); /* dropped, and not reported */
+	}
+	group->in_use = used;
+}
+
+void kernel_take_reply(const struct packet *packet)
+{
+	FOR_EACH_KERNEL_GROUP(group, packet->node)
+	{
+		if (group->tid != packet->tid)
+			continue;
+		if (!packet->reply.outcome && group->request.operation == SA_SET_MEMBERSHIP) {
+			group->record = *packet->groups;
+			group->identity = packet->identity;
+			group->join_state = packet->join_state;
+			group->pkey_index = pkey_index(group->node, group->record.pkey);
+		}
+		end_request(group, packet->reply.outcome ? EINVAL : 0);
+	}
+}
+
+static struct kernel_group *acquire_group(struct node *node, const struct gid *mgid)
+{
+	struct kernel_group *unused = NULL;
+
+	FOR_EACH_KERNEL_GROUP(group, node)
+	{
+		if (!group->in_use)
+			unused = group;
+		else if (!gid_is_zero(mgid) && gid_equal(&group->record.mgid, mgid))
+			return group;
+	}
+	if (!unused)
+		unused = &node->kernel_groups[node->kernel_group_count++];
+	*unused = (struct kernel_group){
+		.node = node, .in_use = true, .record.mgid = *mgid, .leave_retries = LEAVE_RETRIES
+	};
+	return unused;
+}
+
+struct ticket *kernel_join(struct node *node, enum ticket_owner owner, struct group *group,
+			   const struct sa_request *request)
+{
+	struct ticket *ticket = node->tickets;
+
+	while (ticket < node->tickets + node->ticket_count && ticket->owner)
+		ticket++;
+	node->ticket_count += ticket == node->tickets + node->ticket_count;
+	*ticket = (struct ticket){ .node = node,
+				   .owner = owner,
+				   .serial = ++world.last_serial,
+				   .kernel_group = acquire_group(node, &request->group.mgid),
+				   .request = *request,
+				   .group = group };
+	work(ticket->kernel_group);
+	return ticket;
+}
+
+void kernel_leave(struct ticket *ticket)
+{
+	struct kernel_group *group = ticket->kernel_group;
+
+	if (ticket->owner == OWNER_OTHER_PROGRAM && ticket->state == TICKET_PENDING)
+		excuse(ticket->node, &ticket->request.group.mgid); /* it does not tidy up */
+	*ticket = (struct ticket){ 0 };
+	if (group)
+		work(group);
+}
+
+void kernel_leave_all(struct node *node, enum ticket_owner owner)
+{
+	FOR_EACH_TICKET(ticket, node)
+	if (ticket->owner == owner)
+		kernel_leave(ticket);
+}
+
+static void dispatch(struct node *node, bool is_port_event)
+{
+	node->sm_address_at = now + pick(MS);
+	FOR_EACH_KERNEL_GROUP(group, node)
+	{
+		if (!group->in_use)
+			continue;
+		*(is_port_event ? &group->port_event : &group->pkey_event) = true;
+		work(group);
+	}
+}
+
+void kernel_port_event(struct node *node)
+{
+	dispatch(node, true);
+}
+
+void kernel_pkey_event(struct node *node)
+{
+	dispatch(node, false);
+}
+
+void kernel_unplug(struct node *node)
+{
+	FOR_EACH_TICKET(ticket, node)
+	{
+		ticket->state = TICKET_FAILED;
+		ticket->kernel_group = NULL;
+	}
+	FOR_EACH_KERNEL_GROUP(group, node)
+	*group = (struct kernel_group){ 0 };
+}
+
+uint8_t kernel_held(const struct node *node, const struct gid *mgid, enum ticket_owner owner)
+{
+	uint8_t states = 0;
+
+	FOR_EACH_TICKET(ticket, node)
+	if (ticket->owner == owner && ticket->state == TICKET_ACTIVE &&
+	    gid_equal(&ticket->record.mgid, mgid))
+		states |= ticket->request.join_state;
+	return states;
+}

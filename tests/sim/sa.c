@@ -1,0 +1,229 @@
+/* OpenSM's SA: groups, their members and MLIDs, and ServiceRecords. */
+#include "tests/sim/world.h"
+
+#define STATUS_REQUEST_INVALID 0x0200
+
+const struct address unjoinable_address = { ADDRESS_IPV4, { { [12] = 239, 9, 9, 9 } } };
+
+static struct sa *const sa = &world.sa;
+
+struct group_record sa_template(const struct gid *mgid, uint16_t pkey, enum space space)
+{
+	return (struct group_record){ .mgid = *mgid,
+				      .pkey = pkey,
+				      .qkey = space == SPACE_UDP ? UDP_QKEY : IPOIB_QKEY,
+				      .mtu = 4,
+				      .rate = 3 };
+}
+
+struct sa_group *sa_find(const struct gid *mgid)
+{
+	FOR_EACH_IN(group, sa->groups, sa->group_count)
+	if (gid_equal(&group->record.mgid, mgid))
+		return group;
+	return NULL;
+}
+
+static bool is_free(uint16_t mlid)
+{
+	FOR_EACH_IN(group, sa->groups, sa->group_count)
+	if (group->record.mlid == mlid)
+		return false;
+	return mlid >= MLID_FIRST;
+}
+
+static struct sa_group *create(struct group_record record)
+{
+	struct sa_group *group = &sa->groups[sa->group_count];
+
+	for (uint16_t lowest = MLID_FIRST; !is_free(record.mlid); lowest++)
+		record.mlid = lowest;
+	if (!record.mtu)
+		record.mtu = 4;
+	if (!record.rate)
+		record.rate = 3;
+	*group = (struct sa_group){ .record = record, .identity = ++sa->last_identity };
+	sa->group_count++;
+	return group;
+}
+
+static void declare_partition(uint16_t pkey)
+{
+	struct mapping mapping = { LINK_INFINIBAND, pkey, SCOPE_LINK };
+	struct gid broadcast = mgid_broadcast(&mapping);
+	struct gid unjoinable = mgid_map(&unjoinable_address, SPACE_UDP, &mapping);
+
+	create(sa_template(&broadcast, pkey, SPACE_IPOIB))->permanent = true;
+	create(sa_template(&unjoinable, pkey, SPACE_IPOIB))->permanent = true;
+}
+
+void sa_wipe(bool keep_services)
+{
+	sa->group_count = sa->next_assigned = 0;
+	sa->wiped_at = now;
+	if (!keep_services)
+		sa->service_count = 0;
+	declare_partition(PKEY_DEFAULT);
+	declare_partition(PKEY_OTHER);
+}
+
+static void delete_if_empty(struct sa_group *group)
+{
+	static const uint8_t nobody[NODES_MAX];
+
+	if (!group->permanent && !memcmp(group->members, nobody, sizeof(nobody)))
+		*group = sa->groups[--sa->group_count];
+}
+
+void sa_drop_port(const struct node *node)
+{
+	for (size_t i = sa->group_count; i--;) {
+		sa->groups[i].members[node->number] = 0;
+		delete_if_empty(&sa->groups[i]);
+	}
+}
+
+static void reply_with(struct packet *packet, const struct sa_group *group)
+{
+	packet->groups = grow(packet->groups, packet->reply.count, sizeof(*packet->groups));
+	packet->groups[packet->reply.count++] = group->record;
+	packet->join_state = group->members[packet->node->number];
+	packet->identity = group->identity;
+}
+
+static struct gid assign_mgid(void)
+{
+	struct gid mgid = { { 0xff, 0x12, 0xa0, 0x1b, 0xfe, 0x80 } };
+
+	do
+		mgid.bytes[10] = sa->next_assigned++;
+	while (sa_find(&mgid));
+	return mgid;
+}
+
+static enum sa_outcome join(struct packet *packet)
+{
+	struct group_record asked = packet->request.group;
+	struct sa_group *group = sa_find(&asked.mgid);
+
+	if (!host_has_pkey(packet->node, asked.pkey) || (!group && mgid_is_assigned(&asked.mgid)))
+		return SA_REFUSED;
+	if (!group && sa->group_count == SLOTS - 1)
+		return SA_NO_RESOURCES;
+	if (gid_is_zero(&asked.mgid))
+		asked.mgid = assign_mgid();
+	if (!group)
+		group = create(asked);
+	if (group->record.qkey != asked.qkey || group->record.pkey != asked.pkey)
+		return SA_REFUSED;
+	group->members[packet->node->number] |= packet->request.join_state;
+	reply_with(packet, group);
+	return SA_OK;
+}
+
+static enum sa_outcome leave(struct packet *packet)
+{
+	struct sa_group *group = sa_find(&packet->request.group.mgid);
+
+	if (!group || !(group->members[packet->node->number] & packet->request.join_state))
+		return SA_REFUSED;
+	group->members[packet->node->number] &= (uint8_t)~packet->request.join_state;
+	reply_with(packet, group);
+	delete_if_empty(group);
+	return SA_OK;
+}
+
+static enum sa_outcome find_groups(struct packet *packet, bool only_one, bool only_joined)
+{
+	const struct sa_request *request = &packet->request;
+
+	FOR_EACH_IN(group, sa->groups, sa->group_count)
+	{
+		uint8_t state = group->members[packet->node->number];
+
+		if ((only_one && !gid_equal(&group->record.mgid, &request->group.mgid)) ||
+		    (only_joined && !state) || !host_has_pkey(packet->node, group->record.pkey))
+			continue;
+		if (only_one || !request->join_state || request->join_state == state)
+			reply_with(packet, group);
+	}
+	return only_one && !packet->reply.count ? SA_NO_RECORDS : SA_OK;
+}
+
+static enum sa_outcome list_services(struct packet *packet)
+{
+	const struct service_record *asked = &packet->request.service;
+
+	FOR_EACH_IN(service, sa->services, sa->service_count)
+	{
+		if (service->expires_at <= now || service->record.pkey != asked->pkey ||
+		    !gid_equal(&service->record.name, &asked->name) ||
+		    !host_has_pkey(packet->node, asked->pkey))
+			continue;
+		packet->services =
+			grow(packet->services, packet->reply.count, sizeof(*packet->services));
+		packet->services[packet->reply.count++] = service->record;
+	}
+	return SA_OK;
+}
+
+static enum sa_outcome store_service(const struct packet *packet, usec lease)
+{
+	const struct service_record *record = &packet->request.service;
+	struct sa_service *place = &sa->services[sa->service_count];
+
+	if (!host_has_pkey(packet->node, record->pkey))
+		return SA_REFUSED;
+	FOR_EACH_IN(service, sa->services, sa->service_count)
+	if (gid_equal(&service->record.name, &record->name) &&
+	    gid_equal(&service->record.owner, &record->owner) &&
+	    service->record.pkey == record->pkey)
+		place = service;
+	sa->service_count += place == &sa->services[sa->service_count];
+	*place = (struct sa_service){ *record, now + lease };
+	return SA_OK;
+}
+
+static enum sa_outcome perform(struct packet *packet)
+{
+	switch (packet->request.operation) {
+	case SA_GET_GROUP:
+		return find_groups(packet, true, false);
+	case SA_GET_MEMBERSHIP:
+		return find_groups(packet, true, true);
+	case SA_LIST_GROUPS:
+		return find_groups(packet, false, false);
+	case SA_LIST_MEMBERSHIPS:
+		return find_groups(packet, false, true);
+	case SA_SET_MEMBERSHIP:
+		return join(packet);
+	case SA_DELETE_MEMBERSHIP:
+		return leave(packet);
+	case SA_LIST_SERVICES:
+		return list_services(packet);
+	case SA_SET_SERVICE:
+		return store_service(packet, SERVICE_LEASE_SECONDS * SECOND);
+	default:
+		return store_service(packet, 0);
+	}
+}
+
+void sa_answer(struct packet *packet)
+{
+	static const char *const names[SA_OPERATION_COUNT] = {
+		"get group", "get membership", "list groups", "list memberships", "join",
+		"leave",     "list services",  "publish",     "withdraw",
+	};
+	struct sa_reply *reply = &packet->reply;
+
+	reply->outcome = perform(packet);
+	reply->status = reply->outcome == SA_REFUSED ? STATUS_REQUEST_INVALID : 0;
+	reply->groups = packet->groups;
+	reply->services = packet->services;
+	TRACE(packet->node, "  SA: %s %s %s state %u: outcome %u, %zu records, %s mlid %x",
+	      packet->daemon_run ? "umad" : "kernel", names[packet->request.operation],
+	      gid_format(&packet->request.group.mgid).text, packet->request.join_state,
+	      reply->outcome, reply->count,
+	      reply->groups ? gid_format(&reply->groups->mgid).text : "-",
+	      reply->groups ? reply->groups->mlid : 0);
+}

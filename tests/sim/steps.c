@@ -1,0 +1,281 @@
+/* What users, administrators and faults do to the fabric. */
+#include "mcastd/core/failure.h"
+#include "tests/sim/world.h"
+
+#define JOBS 2
+
+static struct address some_ip_group(void)
+{
+	return (struct address){ ADDRESS_IPV4, { { [12] = 239, 1, 1, (uint8_t)pick(3) } } };
+}
+
+static void choose_interface(struct terms *terms)
+{
+	if (chance(50))
+		terms->pkey = chance(50) ? PKEY_DEFAULT : PKEY_OTHER;
+	else
+		strcpy(terms->interface, chance(50) ? "ib0" : "ib1");
+}
+
+static void choose_job(const struct node *node, struct wish *wish)
+{
+	unsigned job = pick(JOBS);
+
+	wish->address = (struct address){ ADDRESS_IPV6, { { 0xff, 0x15, [15] = (uint8_t)job } } };
+	wish->terms.job = chance(node->number == job ? 90 : 3) ? JOB_ASSIGNED : JOB_FOLLOW;
+	wish->terms.pkey = job ? PKEY_OTHER : PKEY_DEFAULT;
+	wish->from_config = false;
+}
+
+static bool choose_assigned_mgid(struct wish *wish)
+{
+	const struct sa_group *group = &world.sa.groups[pick(world.sa.group_count)];
+
+	if (!mgid_is_assigned(&group->record.mgid))
+		return false;
+	wish->address = (struct address){ ADDRESS_MGID, group->record.mgid };
+	wish->terms.pkey = group->record.pkey;
+	return true;
+}
+
+static void add_hold(struct node *node)
+{
+	struct wish *wish = &node->wishes[pick(WISHES_MAX)];
+
+	if (daemon_hold(wish))
+		return;
+	*wish = (struct wish){
+		.pid = (int)++world.last_serial,
+		.from_config = chance(30),
+		.terms = { .space = SPACE_UDP,
+			   .send_only = chance(25),
+			   .require_full = chance(15) },
+		.expires_at = chance(10) ? now + 1 + pick(20 * SECOND) : NEVER,
+	};
+	if (chance(25)) {
+		choose_job(node, wish);
+	} else if (!choose_assigned_mgid(wish)) {
+		wish->address = chance(4) ? unjoinable_address : some_ip_group();
+		wish->terms.space = chance(50) ? SPACE_UDP : SPACE_IPOIB;
+		choose_interface(&wish->terms);
+	}
+	TRACE(node, "hold %d: %s on '%s' pkey %x space %u job %u send-only %d require-full %d",
+	      wish->pid, address_format(&wish->address).text, wish->terms.interface,
+	      wish->terms.pkey, wish->terms.space, wish->terms.job, wish->terms.send_only,
+	      wish->terms.require_full);
+	daemon_add(node, wish);
+	if (!wish->from_config)
+		failure_retry_now(&node->core, wish->hold->group);
+	daemon_run(node);
+}
+
+static void drop_hold(struct node *node)
+{
+	struct wish *wish = &node->wishes[pick(WISHES_MAX)];
+
+	TRACE(node, "hold %d is dropped", wish->pid);
+	daemon_drop(node, wish);
+	daemon_run(node);
+}
+
+static void other_program_joins(struct node *node)
+{
+	const struct link *link = &node->links[pick(LINKS)];
+	enum space space = chance(50) ? SPACE_UDP : SPACE_IPOIB;
+	struct address address = some_ip_group();
+	struct gid mgid = mgid_map(&address, space, &link->facts.mapping);
+	struct sa_request request = {
+		.operation = SA_SET_MEMBERSHIP,
+		.join_state = chance(75) ? JOIN_FULL : JOIN_SEND_ONLY,
+		.group = sa_template(&mgid, link->facts.mapping.pkey, space),
+	};
+
+	if (link->has_template)
+		kernel_join(node, OWNER_OTHER_PROGRAM, NULL, &request);
+}
+
+static void other_program_exits(struct node *node)
+{
+	kernel_leave_all(node, OWNER_OTHER_PROGRAM);
+}
+
+static void wake_sm(void *subject, uint64_t unused)
+{
+	bool reregister = world.sa.will_reregister;
+
+	(void)subject, (void)unused;
+	TRACE(NULL, "the SA answers");
+	world.sa.deaf = world.sa.will_reregister = false;
+	wire_resume();
+	FOR_EACH_NODE(node)
+	host_sweep(node, reregister);
+}
+
+static usec some_outage(void)
+{
+	return pick(chance(70) ? SECOND : 15 * SECOND);
+}
+
+static void restart_sm(struct node *unused)
+{
+	(void)unused;
+	world.sa.deaf = true;
+	wire_resume();
+	sa_wipe(chance(20));
+	world.sa.will_reregister = chance(50);
+	if (!world.sa.will_reregister)
+		FOR_EACH_NODE(node)
+	host_sweep(node, true);
+	schedule(now + some_outage(), wake_sm, NULL, 0);
+}
+
+static void restart_sm_silently(struct node *unused)
+{
+	(void)unused;
+	sa_wipe(chance(20));
+	FOR_EACH_NODE(node)
+	node->lost_silently = true;
+}
+
+static void pause_sm(struct node *unused)
+{
+	(void)unused;
+	world.sa.paused = true;
+	schedule(now + some_outage(), wake_sm, NULL, 0);
+}
+
+static void reregister(struct node *node)
+{
+	host_sweep(node, true);
+}
+
+static void change_loss(struct node *unused)
+{
+	static const unsigned losses[] = { 0, 0, 10, 30, 60, 100 };
+
+	(void)unused;
+	world.loss = losses[pick(COUNT_OF(losses))];
+	TRACE(NULL, "%u%% are lost", world.loss);
+}
+
+static void toggle_cable(struct node *node)
+{
+	host_cable(node, !node->cabled);
+}
+
+static void toggle_adapter(struct node *node)
+{
+	host_plug(node, !node->plugged);
+}
+
+static void change_pkeys(struct node *node)
+{
+	static const uint16_t tables[][PKEY_SLOTS] = {
+		{ PKEY_DEFAULT, PKEY_OTHER },
+		{ PKEY_DEFAULT, PKEY_OTHER },
+		{ PKEY_DEFAULT },
+		{ PKEY_DEFAULT, 0, PKEY_OTHER },
+		{ PKEY_DEFAULT, PKEY_OTHER & ~PKEY_FULL },
+		{ PKEY_DEFAULT & ~PKEY_FULL, PKEY_OTHER },
+		{ PKEY_OTHER, PKEY_DEFAULT },
+	};
+
+	memcpy(node->pkeys, tables[pick(COUNT_OF(tables))], sizeof(node->pkeys));
+	TRACE(node, "P_Keys %x %x %x", node->pkeys[0], node->pkeys[1], node->pkeys[2]);
+	host_pkeys_changed(node);
+}
+
+static void change_interface(struct node *node)
+{
+	struct link *link = &node->links[pick(LINKS)];
+	struct link_facts *facts = &link->facts;
+
+	if (!facts->is_up || chance(30))
+		facts->is_up = !facts->is_up;
+	else if (facts->name[0] != 'i' || chance(30))
+		facts->name[0] = facts->name[0] == 'i' ? 'x' : 'i';
+	else if (facts->is_child && node->plugged)
+		facts->index = facts->index && chance(60) ? 0 : (int)++world.last_serial;
+	TRACE(node, "%s: index %d, up %d", facts->name, facts->index, facts->is_up);
+	host_link_changed(node, link);
+}
+
+static void change_mlid_mode(struct node *node)
+{
+	node->settings.mlid_mode = pick(MLID_RANGE + 1);
+	node->core.now = now;
+	core_set_settings(&node->core, &node->settings);
+	daemon_run(node);
+}
+
+static void restart_daemon(struct node *node)
+{
+	daemon_stop(node, true);
+	daemon_start(node);
+}
+
+static void crash_daemon(struct node *node)
+{
+	daemon_stop(node, false);
+	daemon_start(node);
+}
+
+static void read_feed(struct node *node)
+{
+	watcher_read(node, 1 + pick(4));
+}
+
+#define STEP(weight, function) \
+	{ \
+		weight, function, #function \
+	}
+
+static const struct step {
+	unsigned weight;
+	void (*take)(struct node *node);
+	const char *name;
+} steps[] = {
+	STEP(70, add_hold),
+	STEP(30, drop_hold),
+	STEP(8, other_program_joins),
+	STEP(3, other_program_exits),
+	STEP(8, restart_sm),
+	STEP(2, restart_sm_silently),
+	STEP(4, pause_sm),
+	STEP(3, reregister),
+	STEP(6, change_loss),
+	STEP(4, toggle_cable),
+	STEP(2, toggle_adapter),
+	STEP(7, change_pkeys),
+	STEP(7, change_interface),
+	STEP(2, change_mlid_mode),
+	STEP(4, restart_daemon),
+	STEP(3, crash_daemon),
+	STEP(10, read_feed),
+};
+
+void take_random_step(void)
+{
+	struct node *node = &world.nodes[pick(world.node_count)];
+	const struct step *step = steps;
+	unsigned total = 0;
+
+	FOR_EACH_IN(each, steps, COUNT_OF(steps))
+	total += each->weight;
+	for (unsigned lot = pick(total); lot >= step->weight; step++)
+		lot -= step->weight;
+	TRACE(node, "STEP %s", step->name);
+	step->take(node);
+}
+
+void end_faults(void)
+{
+	TRACE(NULL, "STEP the faults end");
+	world.loss = world.lateness = 0;
+	wake_sm(NULL, 0);
+	FOR_EACH_NODE(node)
+	{
+		host_plug(node, true);
+		host_cable(node, true);
+	}
+}
