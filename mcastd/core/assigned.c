@@ -38,12 +38,25 @@ bool assignment_must_withdraw(const struct group *group, bool wanted)
 	return !wanted || group->stale || (!group->member && gid_is_zero(&assignment->mgid));
 }
 
+bool assignment_lacks_umad(struct group *group)
+{
+	int error = group->key.site->port->facts.umad_error;
+	struct verdict verdict;
+
+	if (!error)
+		return false;
+	verdict = verdict_of(REASON_REFUSED,
+			     "an assigned group is published through umad, which the daemon cannot "
+			     "open (%s): give it access, or use a derived group",
+			     strerror(error));
+	group_set_verdict(group, &verdict);
+	group->errand = ERRAND_NONE;
+	return true;
+}
+
 bool assignment_may_join(const struct group *group)
 {
-	const struct assignment *assignment = group->assignment;
-
-	return !group->key.site->port->facts.umad_error &&
-	       (assignment->is_owner || !gid_is_zero(&assignment->mgid));
+	return group->assignment->is_owner || !gid_is_zero(&group->assignment->mgid);
 }
 
 void assignment_joined(struct core *core, struct group *group, const struct gid *mgid)
@@ -238,6 +251,7 @@ void assignment_answered(struct core *core, struct group *group, enum errand err
 {
 	if (errand == ERRAND_WITHDRAW) {
 		group->assignment->published = false;
+		group->assignment->due_at = 0; /* in case it is wanted again already */
 	} else if (errand == ERRAND_LOOK_UP) {
 		take_look_up(core, group, reply);
 	} else if (errand == ERRAND_INSPECT) {

@@ -12,6 +12,9 @@ void assignment_take_over(struct group *group);
 bool assignment_must_withdraw(const struct group *group, bool wanted);
 bool assignment_may_join(const struct group *group);
 
+/* If so, the group is failed with that cause. */
+bool assignment_lacks_umad(struct group *group);
+
 /* Steps of the membership. The caller reviews the group. */
 void assignment_joined(struct core *core, struct group *group, const struct gid *mgid);
 void assignment_checked(struct group *group);

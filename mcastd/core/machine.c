@@ -167,6 +167,12 @@ static enum phase step_of_member(struct core *core, struct group *group, struct 
 		group->set_outcome = SA_OK;
 		return join_phase(want);
 	}
+	/* It is wanted again before its leave went out. A job's own reason means that it waits. */
+	if (!group->usable && !(group->assignment && group->reason)) {
+		if (group->assignment || site_uses_sa(group->key.site))
+			return errand(group, ERRAND_CHECK);
+		group_confirm(core, group);
+	}
 	return PHASE_JOINED;
 }
 
@@ -178,6 +184,8 @@ static enum phase step_to_join(const struct core *core, struct group *group, str
 	if (group->phase == PHASE_BACKOFF || group->phase == PHASE_PAUSE ||
 	    group->phase == PHASE_DIAGNOSE)
 		return group->phase;
+	if (group->assignment && assignment_lacks_umad(group))
+		return PHASE_IDLE;
 	if (group->errand)
 		return PHASE_ERRAND;
 	if (group->suspect)

@@ -125,7 +125,7 @@ static void check_joined(const struct node *node, const struct wish *wish)
 		violation(node, "the kernel does not count %s", name.text);
 	if (!wish->terms.send_only && group->send_only)
 		violation(node, "%s is only send-only", name.text);
-	if (is_blind(node))
+	if (is_blind(node) || gid_equal(group_mgid(group), &node->counted_twice))
 		return;
 	if (!listed || !(listed->members[node->number] & state))
 		violation(node, "the SA does not list the port in %s", name.text);
@@ -201,12 +201,15 @@ static void check_idle(const struct node *node)
 	const struct core *core = &node->core;
 	const struct port *port = TAILQ_FIRST(&core->ports);
 
+	if (node->has_old_tickets)
+		violation(node, "the core has been busy ever since it started");
 	FOR_EACH_GROUP(group, core)
-		if (group->holds && (group->assignment || group->shown_state == STATE_FAILED))
+		if ((group->holds && (group->assignment ? !port->facts.umad_error
+							: group->shown_state == STATE_FAILED)))
 			return;
-	if (!TAILQ_EMPTY(&port->queries) && port->audit_query)
+	if (port->audit_query)
 		return;
-	if (core_is_busy(core) || node->has_old_tickets)
+	if (core_is_busy(core))
 		violation(node, "the core stays busy");
 	else if (node->wake_at != NEVER && node->wake_at != port->audit_at)
 		violation(node, "an idle core asks to be woken");

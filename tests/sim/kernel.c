@@ -164,6 +164,17 @@ static void work(struct kernel_group *group)
 	group->in_use = used;
 }
 
+/*
+ * A join by value that overtakes the answer to MGID 0 leaves the kernel with two counts, and each
+ * leaves the other's join state. The SA's replies hide the state, so the daemon cannot see that.
+ */
+static void note_duplicate(const struct kernel_group *group, const struct gid *mgid)
+{
+	FOR_EACH_KERNEL_GROUP(other, group->node)
+	if (other != group && other->in_use && gid_equal(&other->record.mgid, mgid))
+		group->node->counted_twice = *mgid;
+}
+
 void kernel_take_reply(const struct packet *packet)
 {
 	FOR_EACH_KERNEL_GROUP(group, packet->node)
@@ -171,6 +182,7 @@ void kernel_take_reply(const struct packet *packet)
 		if (group->tid != packet->tid)
 			continue;
 		if (!packet->reply.outcome && group->request.operation == SA_SET_MEMBERSHIP) {
+			note_duplicate(group, &packet->groups->mgid);
 			group->record = *packet->groups;
 			group->identity = packet->identity;
 			group->join_state = packet->join_state;

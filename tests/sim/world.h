@@ -144,6 +144,7 @@ struct node {
 	/* What the stack gives the daemon no means to put right. */
 	struct gid excused[SLOTS];
 	size_t excused_count;
+	struct gid counted_twice;
 	bool lost_silently;
 };
 
