@@ -69,6 +69,12 @@ bool core_is_busy(const struct core *core)
 
 bool core_is_leaving(const struct core *core)
 {
+	const struct assignment *assignment;
+
+	/* An owner withdraws its record first. */
+	TAILQ_FOREACH(assignment, &core->assignments, entry)
+		if (!assignment->group->holds && assignment->published)
+			return true;
 	return any_site_has(core, PHASE_LEAVE, PHASE_LEAVE) ||
 	       any_site_has(core, PHASE_LEAVING, PHASE_LEAVING);
 }

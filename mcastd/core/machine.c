@@ -162,6 +162,8 @@ static enum phase step_of_member(struct core *core, struct group *group, struct 
 		return PHASE_ERRAND;
 	if (want.full && group->send_only) {
 		set_ticket_aside(core, group);
+		/* A reset may take the old ticket, and leave its state at the SA. */
+		group->debt = !group->assignment && !site_is_roce(group->key.site);
 		group->send_only = false;
 		group->claimed = true;
 		group->set_outcome = SA_OK;
