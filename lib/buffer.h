@@ -1,8 +1,9 @@
 /* A queue of bytes that carries Varlink messages: JSON objects, each ended by NUL. */
 #pragma once
 
+#include "lib/text.h"
+
 #include <jansson.h>
-#include <stdbool.h>
 #include <sys/types.h>
 
 struct buffer {
@@ -19,6 +20,7 @@ static inline size_t buffer_length(const struct buffer *buffer)
 /* These return false when memory runs out. */
 bool buffer_add(struct buffer *buffer, const void *data, size_t length);
 bool buffer_add_text(struct buffer *buffer, const char *text);
+bool buffer_printf(struct buffer *buffer, const char *format, ...) PRINTF_LIKE(2);
 bool buffer_add_json(struct buffer *buffer, const json_t *value);
 
 /* An emptied buffer gives its memory back. */

@@ -30,7 +30,7 @@ struct link_facts {
 	bool is_up, is_child, is_enslaved;
 	uint32_t port_id; /* 0 if no port is known to carry it */
 	struct mapping mapping;
-	struct gid source; /* RoCE: the GID of the IP address to bind to, or zero */
+	struct gid source; /* the port's GID; on RoCE that of the IP address to bind to, or zero */
 };
 
 struct topology {

@@ -217,7 +217,8 @@ static struct site *find_heir(const struct core *core, const struct site *old)
 /*
  * A umad Delete would cut off every program on the port, so a debt is paid by joining and leaving
  * through rdma_cm, once an interface can. A program keeps its groups when their interface goes, so
- * the Delete is sent only when the port has lost the partition.
+ * the Delete is sent only when the kernel has dropped them all: the P_Key has gone, or has left
+ * the parent interface's place in the table.
  */
 static enum phase step_to_pay_debt(struct core *core, struct group *group)
 {
@@ -233,7 +234,7 @@ static enum phase step_to_pay_debt(struct core *core, struct group *group)
 	}
 	if (group_stands_for_strays(group))
 		return site->retired || site->obstacle.reason ? PHASE_IDLE : PHASE_STRAYS;
-	if (!site->partition.present && !group->holds)
+	if ((!site->partition.present || site->changed_partition) && !group->holds)
 		return port_can_ask(site->port) ? errand(group, ERRAND_DELETE) : PHASE_IDLE;
 	if (site->retired || site->obstacle.reason)
 		return PHASE_IDLE;

@@ -97,6 +97,7 @@ struct site {
 	uint64_t port_guid; /* still known when the port is gone */
 	uint16_t wanted_pkey; /* of such a stand-in */
 	bool retired;
+	bool changed_partition; /* retired, as the parent interface follows another P_Key now */
 	unsigned users; /* claims and groups */
 	struct partition partition;
 	struct verdict obstacle; /* seen on this host */
@@ -196,6 +197,7 @@ struct group {
 	uint16_t wished_mlid, confirmed_mlid;
 	uint16_t set_status; /* of the last Set that the SA refused */
 	uint16_t cursors;
+	uint16_t logged; /* a digest of what the log last said of it */
 	struct address address; /* as it was first written */
 	uint8_t phase, errand, reason, shown_state, shown_reason, attempts, set_outcome;
 	bool member : 1; /* the kernel counts our ticket */
@@ -206,8 +208,7 @@ struct group {
 	bool needs_status : 1; /* only the status of a Set can explain its failure */
 	bool claimed : 1; /* a Set has been tried for the coming join */
 	bool doubted : 1; /* the audit did not find it */
-	bool cache_is_stale : 1; /* the kernel may answer a join with the record of an earlier group
-				  */
+	bool cache_is_stale : 1; /* the kernel may answer with an earlier group's record */
 	bool stale : 1; /* the ticket must go before the group is joined again */
 	bool suspect : 1; /* an a01b MGID that may be joined only if the SA still lists this port */
 	bool lost : 1;

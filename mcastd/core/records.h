@@ -38,6 +38,7 @@ enum sa_operation {
 	SA_LIST_SERVICES,
 	SA_SET_SERVICE,
 	SA_DELETE_SERVICE,
+	SA_LIST_SWITCHES,
 	SA_OPERATION_COUNT,
 };
 
@@ -64,4 +65,5 @@ struct sa_reply {
 	size_t count; /* of groups or of services */
 	const struct group_record *groups;
 	const struct service_record *services;
+	uint16_t mlid_capacity; /* of the smallest switch that is listed */
 };

@@ -199,6 +199,14 @@ static bool has_link(const struct topology *topology, const struct link_facts *l
 	return false;
 }
 
+static bool is_in_other_partition(const struct topology *topology, const struct link_facts *link)
+{
+	for (size_t i = 0; i < topology->link_count; i++)
+		if (topology->links[i].index == link->index)
+			return topology->links[i].mapping.pkey != link->mapping.pkey;
+	return false;
+}
+
 static void site_refresh(struct core *core, struct site *site)
 {
 	struct partition before = site->partition;
@@ -250,8 +258,10 @@ void core_set_topology(struct core *core, const struct topology *topology)
 	for (size_t i = 0; i < topology->port_count; i++)
 		review_all |= port_update(core, &topology->ports[i]);
 	TAILQ_FOREACH(site, &core->sites, entry)
-		if (site_is_live(site) && !has_link(topology, &site->link))
+		if (site_is_live(site) && !has_link(topology, &site->link)) {
 			review_all = site->retired = true;
+			site->changed_partition = is_in_other_partition(topology, &site->link);
+		}
 	for (size_t i = 0; i < topology->link_count; i++)
 		review_all |= link_update(core, &topology->links[i]);
 	TAILQ_FOREACH(site, &core->sites, entry)

@@ -1,0 +1,55 @@
+/* One Varlink call: who made it, its replies, and the task that finishes it over several turns. */
+#pragma once
+
+#include "lib/buffer.h"
+#include "mcastd/daemon.h"
+
+/* A step adds at most this many items, so that no call holds the loop or much memory. */
+#define ITEMS_A_STEP 32
+
+struct caller {
+	uint32_t uid, gid;
+	int pid;
+	int socket;
+	bool is_privileged; /* root, or the daemon's own user */
+};
+
+struct call;
+
+struct task {
+	bool (*is_ready)(struct call *call); /* NULL: always. It is also ready at the deadline. */
+	void (*step)(struct call *call); /* runs when ready and the earlier output has gone */
+	void (*end)(struct call *call); /* also when the client hangs up; may be NULL */
+};
+
+struct call {
+	struct daemon *daemon;
+	const struct caller *caller;
+	struct buffer *output;
+	json_t *parameters; /* only during the method's first function */
+	bool more, oneway;
+	bool is_done, list_is_open, list_has_items;
+	const struct task *task;
+	void *state;
+	usec deadline;
+};
+
+/* Gives the call a task, and zeroed state that lasts as long as the call. */
+void *call_defer(struct call *call, const struct task *task, size_t state_size);
+bool call_is_late(const struct call *call);
+
+/* These finish the call, and take PARAMETERS over. Those that fail return false. */
+void call_reply(struct call *call, json_t *parameters);
+bool call_error(struct call *call, const char *name, json_t *parameters);
+bool call_fail(struct call *call, const char *reason, const char *format, ...) PRINTF_LIKE(3);
+bool call_invalid(struct call *call, const char *reason, const char *detail);
+
+/*
+ * An answer with a list of groups: write each item to the buffer that call_item returns. With
+ * "more" a pause ends one message; without, the one message is sent in pieces.
+ */
+struct buffer *call_item(struct call *call);
+void call_pause(struct call *call);
+
+/* FIELDS, which may be NULL, are added beside the list. */
+void call_end_list(struct call *call, json_t *fields);

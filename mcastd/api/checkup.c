@@ -1,0 +1,236 @@
+#include "mcastd/api/checkup.h"
+
+#include "mcastd/core/diagnosis.h"
+#include "mcastd/core/group.h"
+#include "mcastd/core/holds.h"
+#include "mcastd/core/site.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+
+#define MLID_COUNT (MLID_LAST - MLID_FIRST + 1U)
+#define NEARLY_FULL_PERCENT 80
+
+void finding_add(json_t *findings, enum level level, const char *subject, const char *code,
+		 const char *format, ...)
+{
+	static const char *const levels[] = { "ok", "warning", "fault" };
+	char raw[1024], safe[1024];
+	va_list arguments;
+
+	va_start(arguments, format);
+	vsnprintf(raw, sizeof(raw), format, arguments);
+	va_end(arguments);
+	json_array_append_new(findings, json_pack("{s:s, s:s, s:s, s:s}", "level", levels[level],
+						  "subject", subject, "code", code, "detail",
+						  text_escape(raw, safe, sizeof(safe))));
+}
+
+static void check_partition(json_t *findings, const struct site *site)
+{
+	const char *name = site->link.name;
+	uint16_t pkey = site->link.mapping.pkey;
+
+	if (site->partition.full)
+		finding_add(findings, LEVEL_OK, name, "partition",
+			    "full member of partition 0x%04x", pkey);
+	else
+		finding_add(findings, LEVEL_WARNING, name, "limited-member",
+			    "limited (partial) member of partition 0x%04x: it reaches only full "
+			    "members",
+			    pkey);
+	if (site->partition.both)
+		finding_add(findings, LEVEL_WARNING, name, "both-pkey-forms",
+			    "the port's table has both 0x%04x and 0x%04x: rdma_cm uses the full "
+			    "one, at "
+			    "index %u, and a program that picks the other is a limited member",
+			    pkey, pkey & ~PKEY_FULL, site->partition.index);
+}
+
+/* Of the site's joined groups: the first with the property, and their number. */
+struct sample {
+	const struct group *first;
+	size_t count;
+};
+
+static void count_if(struct sample *sample, const struct group *group, bool has_property)
+{
+	if (has_property && !sample->count++)
+		sample->first = group;
+}
+
+static void check_joined(json_t *findings, const struct core *core, const struct site *site)
+{
+	struct sample slow = { 0 }, moved = { 0 }, controlled = { 0 };
+	const char *name = site->link.name;
+
+	FOR_EACH_GROUP(group, core) {
+		double rate = rate_gbps(group->attachment.rate);
+
+		if (group->key.site != site || !group->usable ||
+		    group->holds->holder->identity.kind == HOLDER_PROBES)
+			continue;
+		count_if(&slow, group, rate > 0 && rate < site->port->facts.rate);
+		count_if(&moved, group,
+			 group->rejoins && !group->mlid_kept && !group_is_perishable(group));
+		count_if(&controlled, group, group->attachment.qkey & QKEY_CONTROLLED);
+	}
+	if (slow.count)
+		finding_add(findings, LEVEL_WARNING, name, "slow-group",
+			    "%s runs at %g Gb/s and the port at %g Gb/s, and adapters hold senders "
+			    "to the "
+			    "group's rate (%zu such group%s): raise rate= in partitions.conf if "
+			    "every port allows",
+			    gid_format(group_mgid(slow.first)).text,
+			    rate_gbps(slow.first->attachment.rate), site->port->facts.rate,
+			    slow.count, plural(slow.count));
+	if (moved.count && core->settings.mlid_mode != MLID_OFF)
+		finding_add(findings, LEVEL_WARNING, name, "mlids-not-kept",
+			    "%zu group%s, such as %s, got a new MLID at the last re-join: another "
+			    "program or "
+			    "node re-created it first, or the MLID was taken; set a range with "
+			    "'mlid ='",
+			    moved.count, plural(moved.count),
+			    address_format(&moved.first->address).text);
+	if (controlled.count)
+		finding_add(
+			findings, LEVEL_WARNING, name, "controlled-qkey",
+			"%s has the controlled Q_Key 0x%08x: a program needs CAP_NET_RAW to use it",
+			address_format(&controlled.first->address).text,
+			controlled.first->attachment.qkey);
+}
+
+static void check_table(json_t *findings, const struct core *core, const struct site *site,
+			const struct sa_answers *answers)
+{
+	unsigned capacity = answers->mlid_capacity
+				    ? (unsigned)smaller(answers->mlid_capacity, MLID_COUNT)
+				    : MLID_COUNT;
+	const struct settings *settings = &core->settings;
+	const char *name = site->link.name;
+	size_t used, needed;
+
+	if (!answers->table) {
+		finding_add(findings, LEVEL_WARNING, name, "table-unread",
+			    "the SA's list of groups did not arrive in time");
+		return;
+	}
+	used = answers->table->count;
+	if (used * 100 >= (size_t)capacity * NEARLY_FULL_PERCENT)
+		finding_add(findings, LEVEL_WARNING, name, "table-nearly-full",
+			    "this port sees %zu groups, and the switches hold %u: see 'mcastctl "
+			    "fabric'",
+			    used, capacity);
+	else
+		finding_add(findings, LEVEL_OK, name, "table",
+			    "this port sees %zu groups, and the switches hold %u", used, capacity);
+	needed = settings->mlid_mode == MLID_RANGE ? settings->mlid_last - MLID_FIRST + 1U
+						   : smaller(2 * used + 512, MLID_COUNT);
+	if (settings->mlid_mode != MLID_OFF && needed > capacity)
+		finding_add(findings, LEVEL_WARNING, name, "mlids-not-kept",
+			    "MLIDs are chosen up to 0x%04zx, but the switches' tables end at "
+			    "0x%04x: set a "
+			    "lower range with 'mlid ='",
+			    MLID_FIRST + needed - 1, MLID_FIRST + capacity - 1);
+}
+
+static bool check_sa(json_t *findings, const struct core *core, const struct site *site,
+		     const struct sa_answers *answers, enum level broken)
+{
+	const struct group_record *broadcast = &answers->broadcast;
+	const struct verdict *verdict = &answers->broadcast_verdict;
+	const char *name = site->link.name;
+
+	if (verdict->reason) {
+		finding_add(findings, broken, name, reason_name(verdict->reason), "%s",
+			    verdict->detail);
+		return false;
+	}
+	finding_add(findings, LEVEL_OK, name, "sa", "the SA at LID %u answers",
+		    site->port->facts.sm_lid);
+	finding_add(findings, LEVEL_OK, name, "broadcast-group",
+		    "broadcast group: %g Gb/s, MTU %u, Q_Key 0x%08x, SL %u",
+		    rate_gbps(broadcast->rate), mtu_bytes(broadcast->mtu), broadcast->qkey,
+		    broadcast->sl);
+	if (broadcast->qkey & QKEY_CONTROLLED)
+		finding_add(
+			findings, LEVEL_WARNING, name, "controlled-qkey",
+			"the partition's Q_Key 0x%08x is a controlled one: a verbs program needs "
+			"CAP_NET_RAW to use its ipoib groups",
+			broadcast->qkey);
+	check_table(findings, core, site, answers);
+	return true;
+}
+
+bool checkup_site(json_t *findings, const struct core *core, const struct site *site,
+		  const struct sa_answers *answers, enum level broken)
+{
+	const char *name = site->link.name;
+	const struct port_facts *port;
+
+	if (site->obstacle.reason) {
+		finding_add(findings, broken, name, reason_name(site->obstacle.reason), "%s",
+			    site->obstacle.detail);
+		return false;
+	}
+	port = &site->port->facts;
+	finding_add(findings, LEVEL_OK, name, "port", "%s:%u is active at %g Gb/s (%ux), MTU %u%s",
+		    port->device, port->number, port->rate, port->lanes, port->mtu,
+		    port->is_roce ? "; RoCE has no SA to check" : "");
+	if (port->is_roce)
+		return true;
+	check_partition(findings, site);
+	if (port->umad_error)
+		finding_add(findings, LEVEL_WARNING, name, "no-umad",
+			    "the daemon cannot open the port's umad device (%s), so MLIDs are not "
+			    "kept, and "
+			    "there is no audit, diagnosis or assigned group: load ib_umad, and see "
+			    "mcastd(8)",
+			    strerror(port->umad_error));
+	else if (!check_sa(findings, core, site, answers, broken))
+		return false;
+	if (answers->probe_error) {
+		struct verdict verdict = diagnose_unready(&site->link, port, !port->umad_error,
+							  answers->probe_error);
+
+		finding_add(findings, broken, name, reason_name(verdict.reason), "%s",
+			    verdict.detail);
+		return false;
+	}
+	if (core->settings.mlid_mode == MLID_OFF)
+		finding_add(findings, LEVEL_WARNING, name, "mlids-not-kept",
+			    "with 'mlid = off', an SM restart cuts off programs that do not join "
+			    "again");
+	check_joined(findings, core, site);
+	return true;
+}
+
+/* A user's hold must not be able to fail the node's health check; the configuration's may. */
+void checkup_groups(json_t *findings, const struct core *core, const char *interface)
+{
+	struct sample samples[2][REASON_COUNT] = { 0 };
+
+	FOR_EACH_GROUP(group, core) {
+		bool configured = false;
+
+		if (!group->shown_reason ||
+		    (*interface && strcmp(interface, group->key.site->link.name) != 0))
+			continue;
+		FOR_EACH_HOLD(hold, group)
+			configured |= hold->holder->identity.kind == HOLDER_CONFIG;
+		count_if(&samples[configured][group->shown_reason], group, true);
+	}
+	for (size_t configured = 0; configured < 2; configured++)
+		for (enum reason reason = 0; reason < REASON_COUNT; reason++) {
+			const struct sample *sample = &samples[configured][reason];
+
+			if (sample->count)
+				finding_add(findings, configured ? LEVEL_FAULT : LEVEL_WARNING,
+					    "groups", reason_name(reason),
+					    "%zu %s group%s %s, such as %s: %s", sample->count,
+					    configured ? "configured" : "requested",
+					    plural(sample->count), state_name(reason_state(reason)),
+					    address_format(&sample->first->address).text,
+					    group_status(sample->first).detail);
+		}
+}

@@ -1,0 +1,190 @@
+#include "mcastd/api/connection.h"
+
+#include "mcastd/api/message.h"
+#include "mcastd/api/methods.h"
+
+#include <errno.h>
+
+/* Root's limits have room for 16,000 IPv6 addresses written out. */
+#define REQUEST_BYTES_MAX(caller) ((size_t)((caller)->is_privileged ? 1024 : 32) << 10)
+#define REQUEST_VALUES_MAX(caller) ((size_t)((caller)->is_privileged ? 20000 : 1000))
+
+static void set_parked(struct connection *connection, bool parked)
+{
+	struct connection_list *list = &server_connections(connection->daemon)->parked;
+
+	if (parked && !connection->is_parked)
+		TAILQ_INSERT_TAIL(list, connection, parked_entry);
+	else if (!parked && connection->is_parked)
+		TAILQ_REMOVE(list, connection, parked_entry);
+	connection->is_parked = parked;
+}
+
+static void end_call(struct connection *connection)
+{
+	struct call *call = &connection->call;
+
+	if (call->task && call->task->end)
+		call->task->end(call);
+	free(call->state);
+	*call = (struct call){ 0 };
+	connection->in_call = false;
+}
+
+void connection_close(struct connection *connection)
+{
+	end_call(connection);
+	set_parked(connection, false);
+	TAILQ_REMOVE(&server_connections(connection->daemon)->all, connection, entry);
+	sd_event_source_disable_unref(connection->source);
+	buffer_clear(&connection->input);
+	buffer_clear(&connection->output);
+	free(connection);
+}
+
+static struct call *begin_call(struct connection *connection)
+{
+	connection->in_call = true;
+	connection->call = (struct call){
+		.daemon = connection->daemon,
+		.caller = &connection->caller,
+		.output = &connection->output,
+		.deadline = NEVER,
+	};
+	return &connection->call;
+}
+
+static void refuse_size(struct connection *connection)
+{
+	call_fail(begin_call(connection), "request-too-large",
+		  "a request may have at most %zu KiB, %zu values and %d levels: use ranges, or "
+		  "several requests",
+		  REQUEST_BYTES_MAX(&connection->caller) >> 10,
+		  REQUEST_VALUES_MAX(&connection->caller), NESTING_MAX);
+	connection->must_close = true;
+}
+
+static void start_next_call(struct connection *connection)
+{
+	size_t length = 0;
+	const char *text = buffer_message(&connection->input, &length);
+	enum message_status status = MESSAGE_TOO_COMPLEX;
+	struct message message;
+	struct call *call;
+
+	if (length <= REQUEST_BYTES_MAX(&connection->caller)) {
+		if (!text)
+			return;
+		status = message_parse(text, length, REQUEST_VALUES_MAX(&connection->caller),
+				       &message);
+		buffer_consume(&connection->input, length + 1);
+	}
+	if (status == MESSAGE_TOO_COMPLEX)
+		refuse_size(connection);
+	if (status != MESSAGE_OK) {
+		connection->must_close = true;
+		return;
+	}
+	call = begin_call(connection);
+	call->parameters = message.parameters;
+	call->more = message.more && !message.oneway;
+	call->oneway = message.oneway;
+	methods_dispatch(call, message.method);
+	call->parameters = NULL;
+	json_decref(message.json);
+}
+
+static bool has_message(struct connection *connection)
+{
+	size_t length;
+
+	return buffer_message(&connection->input, &length);
+}
+
+static void read_input(struct connection *connection)
+{
+	ssize_t received = buffer_receive(&connection->input, connection->caller.socket);
+
+	connection->input_ended = !received || (received < 0 && errno != EAGAIN);
+}
+
+static bool is_ready(struct call *call)
+{
+	return !call->task->is_ready || call->task->is_ready(call) ||
+	       daemon_is_due(call->daemon, call->deadline);
+}
+
+static void work(struct connection *connection)
+{
+	struct call *call = &connection->call;
+
+	if (!connection->in_call) {
+		if (!connection->input_ended && !has_message(connection))
+			read_input(connection);
+		start_next_call(connection);
+	} else if (is_ready(call)) {
+		call->task->step(call);
+	}
+	if (call->oneway)
+		buffer_clear(&connection->output);
+	if (call->is_done)
+		end_call(connection);
+}
+
+static bool send_output(struct connection *connection)
+{
+	return !buffer_length(&connection->output) ||
+	       buffer_send(&connection->output, connection->caller.socket) >= 0 || errno == EAGAIN;
+}
+
+/* Does one piece of work, so that the loop's other sources each get a turn in between. */
+static int serve(sd_event_source *source, int fd, uint32_t events, void *context)
+{
+	struct connection *connection = context;
+	bool hung_up = events & (EPOLLHUP | EPOLLERR), has_work, is_over;
+
+	(void)fd;
+	if (!buffer_length(&connection->output) && !connection->must_close)
+		work(connection);
+	/* One-way calls that were sent before the hang-up are still carried out. */
+	if (hung_up && connection->call.oneway)
+		end_call(connection);
+	if (!send_output(connection) || (hung_up && connection->in_call) ||
+	    connection->must_close) {
+		connection_close(connection);
+		return 0;
+	}
+	has_work = buffer_length(&connection->output) ||
+		   (!connection->in_call && has_message(connection));
+	is_over = !has_work && !connection->in_call && connection->input_ended;
+	if (is_over) {
+		connection_close(connection);
+		return 0;
+	}
+	set_parked(connection, connection->in_call && !has_work);
+	sd_event_source_set_io_events(source, has_work		    ? EPOLLOUT
+					      : connection->in_call ? 0
+								    : EPOLLIN);
+	return 0;
+}
+
+void connections_wake(struct daemon *daemon)
+{
+	FOR_EACH_SAFE(connection, &server_connections(daemon)->parked, parked_entry)
+		if (is_ready(&connection->call)) {
+			set_parked(connection, false);
+			sd_event_source_set_io_events(connection->source, EPOLLOUT);
+		}
+}
+
+void connection_open(struct daemon *daemon, const struct caller *caller)
+{
+	struct connection *connection = allocate(1, sizeof(*connection));
+
+	connection->daemon = daemon;
+	connection->caller = *caller;
+	connection->source =
+		daemon_watch(daemon, caller->socket, SD_EVENT_PRIORITY_NORMAL, serve, connection);
+	sd_event_source_set_io_fd_own(connection->source, true);
+	TAILQ_INSERT_TAIL(&server_connections(daemon)->all, connection, entry);
+}

@@ -1,0 +1,92 @@
+#include "mcastd/api/filter.h"
+
+#include "mcastd/core/group.h"
+#include "mcastd/core/holds.h"
+#include "mcastd/core/site.h"
+
+struct span {
+	struct address first, last;
+};
+
+static int compare_spans(const void *a, const void *b)
+{
+	return address_compare(a, b);
+}
+
+static int compare_with_span(const void *address, const void *element)
+{
+	const struct span *span = element;
+
+	if (address_compare(address, &span->first) < 0)
+		return -1;
+	return address_compare(address, &span->last) > 0;
+}
+
+/* On InfiniBand only the low 80 bits of an IPv6 group count. No real group starts with zeros. */
+static struct address low_bits(struct address address)
+{
+	memset(address.value.bytes, 0, 6);
+	return address;
+}
+
+void filter_set_ranges(struct filter *filter, const struct range *ranges, size_t count)
+{
+	struct span *spans = filter->spans = allocate(2 * count, sizeof(*spans));
+	size_t total = 0, kept = 0;
+
+	for (size_t i = 0; i < count; i++) {
+		struct span span = { ranges[i].first, range_at(&ranges[i], ranges[i].count - 1) };
+
+		spans[total++] = span;
+		if (span.first.kind == ADDRESS_IPV6)
+			spans[total++] = (struct span){ low_bits(span.first), low_bits(span.last) };
+	}
+	qsort(spans, total, sizeof(*spans), compare_spans);
+	for (size_t i = 0; i < total; i++) {
+		if (!kept || address_compare(&spans[i].first, &spans[kept - 1].last) > 0)
+			spans[kept++] = spans[i];
+		else if (address_compare(&spans[i].last, &spans[kept - 1].last) > 0)
+			spans[kept - 1].last = spans[i].last;
+	}
+	filter->span_count = kept;
+}
+
+void filter_free(struct filter *filter)
+{
+	free(filter->spans);
+}
+
+static bool has(const struct filter *filter, struct address address)
+{
+	return bsearch(&address, filter->spans, filter->span_count, sizeof(struct span),
+		       compare_with_span);
+}
+
+static bool matches_address(const struct filter *filter, const struct group *group)
+{
+	const struct gid *mgid = group_mgid(group);
+	struct mgid_meaning meaning = mgid_decode(mgid);
+
+	if (!filter->span_count || has(filter, (struct address){ ADDRESS_MGID, *mgid }))
+		return true;
+	if (meaning.has_address && !site_is_roce(group->key.site) &&
+	    has(filter,
+		meaning.address.kind == ADDRESS_IPV6 ? low_bits(meaning.address) : meaning.address))
+		return true;
+	if (!group->assignment)
+		FOR_EACH_HOLD(hold, group)
+			if (has(filter, hold->address))
+				return true;
+	return false;
+}
+
+bool filter_matches(const struct filter *filter, const struct group *group)
+{
+	const struct link_facts *link = &group->key.site->link;
+	const struct terms *terms = &filter->terms;
+
+	return (!*terms->interface || !strcmp(terms->interface, link->name)) &&
+	       (!terms->pkey || terms->pkey == link->mapping.pkey) &&
+	       (!terms->space || terms->space == group->key.space) &&
+	       matches_address(filter, group);
+}

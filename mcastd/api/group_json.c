@@ -1,0 +1,179 @@
+#include "mcastd/api/group_json.h"
+
+#include "mcastd/core/holds.h"
+#include "mcastd/core/site.h"
+
+struct view {
+	const struct group *group;
+	const struct address *address;
+	const struct hold *hold; /* NULL if it has none */
+	struct status status;
+	bool unmet;
+};
+
+static void add_string(struct buffer *out, const char *text)
+{
+	char safe[2048];
+
+	if (!text_is_printable(text))
+		text = text_escape(text, safe, sizeof(safe));
+	buffer_add(out, "\"", 1);
+	while (*text) {
+		size_t plain = strcspn(text, "\"\\");
+
+		buffer_add(out, text, plain);
+		text += plain;
+		if (*text)
+			buffer_printf(out, "\\%c", *text++);
+	}
+	buffer_add(out, "\"", 1);
+}
+
+/* KEY comes with its comma, quotes and colon. */
+static void add_text(struct buffer *out, const char *key, const char *text)
+{
+	buffer_add_text(out, key);
+	if (text && *text)
+		add_string(out, text);
+	else
+		buffer_add_text(out, "null");
+}
+
+static void add_identity(struct buffer *out, const struct view *view)
+{
+	const struct group *group = view->group;
+	const struct site *site = group->key.site;
+	const struct gid *mgid =
+		group->key.is_job_assigned && !group->usable ? NULL : group_mgid(group);
+	struct address_text mgid_text = mgid ? gid_format(mgid) : (struct address_text){ "" };
+	bool is_known = site->link.index || view->address->kind == ADDRESS_MGID;
+
+	add_text(out, "{\"group\":",
+		 group->key.is_job_assigned ? mgid_text.text : address_format(view->address).text);
+	add_text(out, ",\"interface\":", site->link.name);
+	add_text(out, ",\"space\":", space_name(group->key.space));
+	add_text(out, ",\"state\":", state_name(view->status.state));
+	add_text(out, ",\"reason\":",
+		 view->unmet && !view->status.reason ? "timeout"
+						     : reason_name(view->status.reason));
+	add_text(out, ",\"detail\":", view->status.detail);
+	add_text(out, ",\"mgid\":", is_known ? mgid_text.text : NULL);
+}
+
+static void add_attachment(struct buffer *out, const struct group *group, bool joined)
+{
+	const struct attachment *attachment = &group->attachment;
+	const struct site *site = group->key.site;
+	bool is_roce = site_is_roce(site);
+	unsigned mtu = joined && is_roce ? site->port->facts.mtu : mtu_bytes(attachment->mtu);
+	unsigned tenths = (unsigned)(rate_gbps(attachment->rate) * 10);
+
+	if (joined && !is_roce)
+		buffer_printf(out, ",\"mlid\":\"0x%04x\"", attachment->mlid);
+	else
+		buffer_add_text(out, ",\"mlid\":null");
+	if (site->link.index || site->wanted_pkey)
+		buffer_printf(out, ",\"pkey\":\"0x%04x\"", site->link.mapping.pkey);
+	else
+		buffer_add_text(out, ",\"pkey\":null");
+	if (!joined) {
+		buffer_add_text(out, ",\"qkey\":null,\"sl\":null,\"mtu\":null,\"rate\":null");
+		return;
+	}
+	buffer_printf(out, ",\"qkey\":\"0x%08x\",\"sl\":%u,\"mtu\":", attachment->qkey,
+		      attachment->sl);
+	if (mtu)
+		buffer_printf(out, "%u", mtu);
+	else
+		buffer_add_text(out, "null");
+	if (tenths)
+		buffer_printf(out, ",\"rate\":%u%s", tenths / 10, tenths % 10 ? ".5" : "");
+	else
+		buffer_add_text(out, ",\"rate\":null");
+}
+
+static void add_holds(struct buffer *out, const struct group *group, bool joined)
+{
+	const struct partition *partition = &group->key.site->partition;
+	bool send_only = group->holds;
+
+	FOR_EACH_HOLD(hold, group)
+		send_only &= hold->claim->terms.send_only;
+	add_text(out, ",\"membership\":",
+		 !partition->present ? NULL
+		 : partition->full   ? "full"
+				     : "limited");
+	buffer_printf(out, ",\"sendOnly\":%s,\"generation\":%u,\"holds\":[",
+		      (joined ? group->send_only : send_only) ? "true" : "false",
+		      group->generation);
+	FOR_EACH_HOLD(hold, group) {
+		const struct hold *first = group->holds;
+
+		while (first->holder != hold->holder)
+			first = first->next_of_group;
+		if (first == hold)
+			add_text(out, hold == group->holds ? "" : ",", hold->holder->label);
+	}
+	buffer_add_text(out, "]");
+}
+
+static void add_extras(struct buffer *out, const struct view *view, bool joined)
+{
+	const struct group *group = view->group;
+	const struct site *site = group->key.site;
+
+	add_text(out, ",\"device\":", site->port ? site->port->facts.device : NULL);
+	if (joined)
+		buffer_printf(out, ",\"port\":%u,\"pkeyIndex\":%u,\"gidIndex\":%u",
+			      site->port->facts.number, site->partition.index,
+			      group->attachment.gid_index);
+	else if (site->port)
+		buffer_printf(out, ",\"port\":%u,\"pkeyIndex\":null,\"gidIndex\":null",
+			      site->port->facts.number);
+	else
+		buffer_add_text(out, ",\"port\":null,\"pkeyIndex\":null,\"gidIndex\":null");
+	if (view->hold && view->hold->claim->terms.job)
+		buffer_printf(out, ",\"index\":%u", view->hold->index);
+	if (group->rejoins)
+		buffer_printf(out, ",\"rejoins\":%u,\"mlidKept\":%s,\"lastOutage\":%u.%03u",
+			      group->rejoins, group->mlid_kept ? "true" : "false",
+			      group->outage_ms / 1000, group->outage_ms % 1000);
+	else
+		buffer_add_text(out, ",\"rejoins\":0,\"mlidKept\":null,\"lastOutage\":null");
+	buffer_add_text(out, view->unmet ? ",\"unmet\":true}" : "}");
+}
+
+static void add_view(struct buffer *out, const struct view *view)
+{
+	bool joined = view->status.state == STATE_JOINED;
+
+	add_identity(out, view);
+	add_attachment(out, view->group, joined);
+	add_holds(out, view->group, joined);
+	add_extras(out, view, joined);
+}
+
+void group_json(struct buffer *out, const struct group *group)
+{
+	const struct hold *hold = group->holds;
+
+	add_view(out, &(struct view){ group, hold ? &hold->address : &group->address, hold,
+				      group_status(group), false });
+}
+
+void hold_json(struct buffer *out, const struct hold *hold, struct status status, bool unmet)
+{
+	add_view(out, &(struct view){ hold->group, &hold->address, hold, status, unmet });
+}
+
+void dropped_hold_json(struct buffer *out, const struct claim *claim, const struct address *address)
+{
+	const struct mapping *mapping = &claim->site->link.mapping;
+	enum space space = address_space(address, claim->terms.space, mapping->layer);
+	struct group group = { .key = { claim->site, mgid_map(address, space, mapping), space,
+					false } };
+	struct status status = { STATE_LEFT, REASON_NONE,
+				 "the hold was dropped before the group was joined" };
+
+	add_view(out, &(struct view){ &group, address, NULL, status, true });
+}

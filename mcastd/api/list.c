@@ -1,0 +1,104 @@
+#include "mcastd/api/list.h"
+
+#include "mcastd/api/group_json.h"
+#include "mcastd/api/methods.h"
+#include "mcastd/api/parameters.h"
+
+#define LOOKS_A_STEP 1024
+
+struct listing *listing_begin(struct call *call, const struct task *task, bool needs_groups)
+{
+	struct listing *listing = call_defer(call, task, sizeof(*listing));
+	struct range *ranges = NULL;
+	size_t count = 0;
+
+	if (parameter_terms(call, &listing->filter.terms) &&
+	    parameter_ranges(call, needs_groups, &ranges, &count))
+		filter_set_ranges(&listing->filter, ranges, count);
+	free(ranges);
+	return call->is_done ? NULL : listing;
+}
+
+/* Returns how many were sent. */
+static size_t send_some(struct call *call, struct listing *listing)
+{
+	const struct group *group;
+	size_t sent = 0;
+
+	for (int i = 0;
+	     i < LOOKS_A_STEP && sent < ITEMS_A_STEP && (group = cursor_take(&listing->cursor));
+	     i++)
+		if (filter_matches(&listing->filter, group)) {
+			group_json(call_item(call), group);
+			sent++;
+		}
+	return sent;
+}
+
+void listing_step(struct call *call)
+{
+	struct listing *listing = call->state;
+	size_t sent;
+
+	if (!listing->is_open)
+		cursor_open(&call->daemon->core, &listing->cursor, false);
+	listing->is_open = true;
+	sent = send_some(call, listing);
+	if (!listing->cursor.next)
+		call_end_list(call, json_incref(listing->fields));
+	else if (sent)
+		call_pause(call);
+}
+
+void listing_end(struct call *call)
+{
+	struct listing *listing = call->state;
+
+	if (listing->is_open)
+		cursor_close(&call->daemon->core, &listing->cursor);
+	filter_free(&listing->filter);
+	json_decref(listing->fields);
+}
+
+void method_list(struct call *call)
+{
+	static const struct task task = { NULL, listing_step, listing_end };
+
+	listing_begin(call, &task, false);
+}
+
+static bool has_news(struct call *call)
+{
+	const struct listing *listing = call->state;
+
+	return listing->cursor.next || listing->cursor.overrun;
+}
+
+static void send_news(struct call *call)
+{
+	struct listing *listing = call->state;
+
+	if (listing->cursor.overrun)
+		call_fail(call, "watcher-too-slow",
+			  "more than %d groups were left while this watcher "
+			  "did not read: watch again",
+			  GRAVEYARD_MAX);
+	else if (send_some(call, listing))
+		call_pause(call);
+}
+
+void method_watch(struct call *call)
+{
+	static const struct task task = { has_news, send_news, listing_end };
+	struct listing *listing;
+
+	if (!call->more) {
+		call_error(call, "org.varlink.service.ExpectedMore", json_object());
+		return;
+	}
+	listing = call_defer(call, &task, sizeof(*listing));
+	cursor_open(&call->daemon->core, &listing->cursor, true);
+	listing->is_open = true;
+	send_some(call, listing);
+	call_pause(call); /* even if empty: it tells the client that it is subscribed */
+}

@@ -1,0 +1,109 @@
+/* Metrics: the core's counters, named and typed for Prometheus. */
+#include "mcastd/api/methods.h"
+
+static const char *const operation_names[SA_OPERATION_COUNT] = {
+	[SA_GET_GROUP] = "get-group",		[SA_GET_MEMBERSHIP] = "get-membership",
+	[SA_LIST_GROUPS] = "list-groups",	[SA_LIST_MEMBERSHIPS] = "list-memberships",
+	[SA_SET_MEMBERSHIP] = "set-membership", [SA_DELETE_MEMBERSHIP] = "delete-membership",
+	[SA_LIST_SERVICES] = "list-services",	[SA_SET_SERVICE] = "set-service",
+	[SA_DELETE_SERVICE] = "delete-service", [SA_LIST_SWITCHES] = "list-switches",
+};
+
+/* Returns the array for its samples. */
+static json_t *add_metric(json_t *metrics, const char *name, const char *type, const char *help)
+{
+	json_t *samples = json_array();
+
+	json_array_append_new(metrics, json_pack("{s:s+, s:s, s:s, s:o}", "name", "mcastd_", name,
+						 "type", type, "help", help, "samples", samples));
+	return samples;
+}
+
+static void add_sample(json_t *samples, const char *suffix, json_t *labels, double value)
+{
+	json_array_append_new(samples, json_pack("{s:s, s:o, s:f}", "suffix", suffix, "labels",
+						 labels ? labels : json_object(), "value", value));
+}
+
+static void add_counter(json_t *metrics, const char *name, uint64_t value, const char *help)
+{
+	add_sample(add_metric(metrics, name, "counter", help), "", NULL, (double)value);
+}
+
+static double seconds(usec span)
+{
+	return (double)span / (double)SECOND;
+}
+
+static void add_group_count(json_t *samples, const struct counters *counters, enum state state,
+			    enum reason reason)
+{
+	add_sample(samples, "",
+		   json_pack("{s:s, s:s}", "state", state_name(state), "reason",
+			     reason ? reason_name(reason) : ""),
+		   (double)counters->groups[state][reason]);
+}
+
+static void add_groups(json_t *metrics, const struct counters *counters)
+{
+	json_t *samples = add_metric(metrics, "groups", "gauge",
+				     "Groups that are held, by state and reason.");
+
+	add_group_count(samples, counters, STATE_JOINED, REASON_NONE);
+	for (enum reason reason = REASON_NONE; reason < REASON_COUNT; reason++)
+		add_group_count(samples, counters, reason_state(reason), reason);
+}
+
+static void add_requests(json_t *metrics, const struct counters *counters)
+{
+	json_t *samples = add_metric(metrics, "sa_requests_total", "counter",
+				     "Requests for the SA. The kernel may answer a join or a leave "
+				     "itself, or repeat it.");
+
+	add_sample(samples, "", json_pack("{s:s}", "kind", "join"), (double)counters->joins);
+	add_sample(samples, "", json_pack("{s:s}", "kind", "leave"), (double)counters->leaves);
+	for (size_t i = 0; i < SA_OPERATION_COUNT; i++)
+		add_sample(samples, "", json_pack("{s:s}", "kind", operation_names[i]),
+			   (double)counters->sa_requests[i]);
+}
+
+static void add_outages(json_t *metrics, const struct counters *counters)
+{
+	json_t *samples =
+		add_metric(metrics, "outage_seconds", "histogram",
+			   "Time from noticing the loss of a membership to having it again.");
+
+	for (size_t i = 0; i < OUTAGE_BUCKETS; i++)
+		add_sample(samples, "_bucket",
+			   json_pack("{s:o}", "le", json_sprintf("%g", seconds(outage_bounds[i]))),
+			   (double)counters->outages[i]);
+	add_sample(samples, "_bucket", json_pack("{s:s}", "le", "+Inf"), (double)counters->rejoins);
+	add_sample(samples, "_sum", NULL, seconds(counters->outage_total));
+	add_sample(samples, "_count", NULL, (double)counters->rejoins);
+}
+
+void method_metrics(struct call *call)
+{
+	const struct counters *counters = &call->daemon->core.counters;
+	json_t *metrics = json_array();
+
+	add_groups(metrics, counters);
+	add_counter(metrics, "rejoins_total", counters->rejoins,
+		    "Memberships regained after a loss.");
+	add_counter(metrics, "mlid_changes_total", counters->mlid_changes,
+		    "Re-joins that ended with another MLID.");
+	add_outages(metrics, counters);
+	add_requests(metrics, counters);
+	add_counter(metrics, "sa_timeouts_total", counters->sa_timeouts,
+		    "Queries of the daemon's own that the SA never answered.");
+	add_counter(metrics, "port_resets_total", counters->port_resets,
+		    "Port events that dropped all memberships.");
+	add_counter(metrics, "audits_total", counters->audits, "Audits completed.");
+	add_counter(metrics, "silent_losses_total", counters->silent_losses,
+		    "Memberships that the SA had forgotten with no event.");
+	add_sample(
+		add_metric(metrics, "longest_turn_seconds", "gauge",
+			   "CPU time of the event loop's longest turn since the last port reset."),
+		"", NULL, seconds(call->daemon->longest_turn));
+	call_reply(call, json_pack("{s:o}", "metrics", metrics));
+}

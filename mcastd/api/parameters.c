@@ -1,0 +1,144 @@
+#include "mcastd/api/parameters.h"
+
+#include "lib/client.h"
+
+bool parameter_reject(struct call *call, const char *key)
+{
+	return call_error(call, "org.varlink.service.InvalidParameter",
+			  json_pack("{s:s}", "parameter", key));
+}
+
+static bool bad_value(struct call *call, const struct cause *cause)
+{
+	return call_invalid(call, "invalid-argument", cause->text);
+}
+
+static json_t *find(const struct call *call, const char *key)
+{
+	json_t *value = json_object_get(call->parameters, key);
+
+	return json_is_null(value) ? NULL : value;
+}
+
+bool parameter_text(struct call *call, const char *key, const char **text)
+{
+	const json_t *value = find(call, key);
+
+	if (value && !json_is_string(value))
+		return parameter_reject(call, key);
+	if (value)
+		*text = json_string_value(value);
+	return true;
+}
+
+bool parameter_flag(struct call *call, const char *key, bool *flag)
+{
+	const json_t *value = find(call, key);
+
+	if (value && !json_is_boolean(value))
+		return parameter_reject(call, key);
+	if (value)
+		*flag = json_is_true(value);
+	return true;
+}
+
+bool parameter_number(struct call *call, const char *key, uint32_t least, uint32_t most,
+		      uint32_t *number)
+{
+	const json_t *value = find(call, key);
+	struct cause cause;
+
+	if (!value)
+		return true;
+	if (!json_is_integer(value))
+		return parameter_reject(call, key);
+	if (json_integer_value(value) < least || json_integer_value(value) > most) {
+		fail(&cause, "%s must be from %u to %u", key, least, most);
+		return bad_value(call, &cause);
+	}
+	*number = (uint32_t)json_integer_value(value);
+	return true;
+}
+
+bool parameter_deadline(struct call *call, usec usual)
+{
+	const json_t *value = find(call, "timeout");
+	double seconds = json_number_value(value);
+
+	if (value && !json_is_number(value))
+		return parameter_reject(call, "timeout");
+	if (seconds < 0 || seconds > TIMEOUT_MAX)
+		return call_invalid(call, "invalid-argument", "a timeout is 0 to 86400 seconds");
+	call->deadline =
+		call->daemon->core.now + (value ? (usec)(seconds * (double)SECOND) : usual);
+	return true;
+}
+
+bool parameter_terms(struct call *call, struct terms *terms)
+{
+	const char *interface = NULL, *pkey = NULL, *space = NULL, *rate = NULL, *mtu = NULL;
+	struct cause cause;
+
+	if (!parameter_text(call, "interface", &interface) ||
+	    !parameter_text(call, "pkey", &pkey) || !parameter_text(call, "space", &space) ||
+	    !parameter_text(call, "rate", &rate) || !parameter_text(call, "mtu", &mtu) ||
+	    !parameter_flag(call, "sendOnly", &terms->send_only) ||
+	    !parameter_flag(call, "requireFull", &terms->require_full))
+		return false;
+	if ((interface && !interface_check(interface, &cause)) ||
+	    (pkey && !pkey_parse(pkey, &terms->pkey, &cause)) ||
+	    (space && !space_parse(space, &terms->space, &cause)) ||
+	    (rate && !rate_parse(rate, &terms->rate, &cause)) ||
+	    (mtu && !mtu_parse(mtu, &terms->mtu, &cause)))
+		return bad_value(call, &cause);
+	if (interface)
+		snprintf(terms->interface, sizeof(terms->interface), "%s", interface);
+	return true;
+}
+
+bool parameter_ranges(struct call *call, bool required, struct range **ranges, size_t *count)
+{
+	const json_t *groups = find(call, "groups");
+	struct cause cause;
+
+	*count = json_array_size(groups);
+	*ranges = allocate(*count, sizeof(**ranges));
+	if (groups ? !json_is_array(groups) : required)
+		return parameter_reject(call, "groups");
+	if (required && !*count)
+		return call_invalid(call, "invalid-argument", "no group was given");
+	for (size_t i = 0; i < *count; i++) {
+		const char *text = json_string_value(json_array_get(groups, i));
+
+		if (!text)
+			return parameter_reject(call, "groups");
+		if (!range_parse(text, &(*ranges)[i], &cause))
+			return bad_value(call, &cause);
+	}
+	return true;
+}
+
+bool parameter_uid(struct call *call, bool change, uint32_t *uid)
+{
+	*uid = call->caller->uid;
+	if (!parameter_number(call, "uid", 0, UINT32_MAX - 1, uid))
+		return false;
+	if (change && *uid != call->caller->uid && !call->caller->is_privileged)
+		return call_fail(call, "permission-denied",
+				 "only root and the daemon's own user may act for another user");
+	return true;
+}
+
+bool parameter_job(struct call *call, bool change, struct identity *job)
+{
+	struct cause cause;
+
+	*job = (struct identity){ .kind = HOLDER_JOB };
+	if (!parameter_text(call, "job", &job->name))
+		return false;
+	if (!job->name)
+		return parameter_reject(call, "job");
+	if (!job_name_check(job->name, &cause))
+		return bad_value(call, &cause);
+	return parameter_uid(call, change, &job->uid);
+}

@@ -1,0 +1,29 @@
+/*
+ * Reads a call's parameters. Each function leaves its result alone if the parameter is absent or
+ * null, and finishes the call with an error, returning false, if it is wrong.
+ */
+#pragma once
+
+#include "mcastd/api/call.h"
+
+bool parameter_reject(struct call *call, const char *key);
+
+bool parameter_text(struct call *call, const char *key, const char **text);
+bool parameter_flag(struct call *call, const char *key, bool *flag);
+bool parameter_number(struct call *call, const char *key, uint32_t least, uint32_t most,
+		      uint32_t *number);
+
+/* Sets the call's deadline from "timeout", or else from USUAL. */
+bool parameter_deadline(struct call *call, usec usual);
+
+/* interface, pkey, space, sendOnly, requireFull, rate and mtu. */
+bool parameter_terms(struct call *call, struct terms *terms);
+
+/* "groups". Free the ranges whatever the result. */
+bool parameter_ranges(struct call *call, bool required, struct range **ranges, size_t *count);
+
+/* "uid", or else the caller's own. To CHANGE another user's holds takes privilege. */
+bool parameter_uid(struct call *call, bool change, uint32_t *uid);
+
+/* "job" and "uid". The name lasts only as long as the parameters. */
+bool parameter_job(struct call *call, bool change, struct identity *job);

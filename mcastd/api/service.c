@@ -1,0 +1,138 @@
+/* Finds the method of a call, and serves org.varlink.service. */
+#include "mcastd/api/methods.h"
+#include "mcastd/api/parameters.h"
+#include "mcastd/reload.h"
+
+#define OWN "io.mcastd"
+#define SERVICE "org.varlink.service"
+#define MATCH "groups interface pkey space uid"
+#define HOLD "interface pkey space uid sendOnly requireFull rate mtu timeout noWait untilExit"
+
+__asm__(".pushsection .rodata\n"
+	"own_description: .incbin \"mcastd/api/io.mcastd.varlink\"\n"
+	".byte 0\n"
+	".popsection");
+extern const char own_description[] __attribute__((visibility("hidden")));
+
+static const char service_description[] =
+	"interface " SERVICE "\n"
+	"method GetInfo() -> (vendor: string, product: string, version: string, url: string, "
+	"interfaces: []string)\n"
+	"method GetInterfaceDescription(interface: string) -> (description: string)\n"
+	"error InterfaceNotFound (interface: string)\n"
+	"error MethodNotFound (method: string)\n"
+	"error MethodNotImplemented (method: string)\n"
+	"error InvalidParameter (parameter: string)\n"
+	"error PermissionDenied ()\n"
+	"error ExpectedMore ()\n";
+
+static void get_info(struct call *call)
+{
+	call_reply(call, json_pack("{s:s, s:s, s:s, s:s, s:[s, s]}", "vendor", "The mcastd authors",
+				   "product", "mcastd", "version", VERSION, "url", "man:mcastd(8)",
+				   "interfaces", OWN, SERVICE));
+}
+
+static void get_description(struct call *call)
+{
+	const char *name = NULL;
+
+	if (!parameter_text(call, "interface", &name))
+		return;
+	if (!name)
+		parameter_reject(call, "interface");
+	else if (!strcmp(name, OWN) || !strcmp(name, SERVICE))
+		call_reply(call,
+			   json_pack("{s:s}", "description",
+				     strcmp(name, OWN) ? service_description : own_description));
+	else
+		call_error(call, SERVICE ".InterfaceNotFound",
+			   json_pack("{s:s}", "interface", name));
+}
+
+void method_reload(struct call *call)
+{
+	struct buffer detail = { 0 };
+	struct config rejected;
+
+	if (!call->caller->is_privileged) {
+		call_fail(call, "permission-denied",
+			  "only root and the daemon's own user may reload");
+		return;
+	}
+	if (reload(call->daemon, &rejected)) {
+		call_reply(call, json_object());
+		return;
+	}
+	for (size_t i = 0; i < rejected.error_count; i++)
+		buffer_printf(&detail, "%s%s", i ? "\n" : "", rejected.errors[i]);
+	call_error(call, OWN ".Failed",
+		   json_pack("{s:s, s:s%}", "reason", "bad-config", "detail", detail.data,
+			     buffer_length(&detail)));
+	buffer_clear(&detail);
+	config_free(&rejected);
+}
+
+static const struct method {
+	const char *name;
+	const char *parameters;
+	void (*run)(struct call *call);
+} methods[] = {
+	{ OWN ".Join", "groups " HOLD, method_join },
+	{ OWN ".Leave", MATCH, method_leave },
+	{ OWN ".List", MATCH, method_list },
+	{ OWN ".Watch", "", method_watch },
+	{ OWN ".Alloc", "job kind count ttl " HOLD, method_alloc },
+	{ OWN ".Lookup", "job uid", method_lookup },
+	{ OWN ".Release", "job uid", method_release },
+	{ OWN ".Ports", "", method_ports },
+	{ OWN ".Reload", "", method_reload },
+	{ OWN ".Doctor", "interface timeout", method_doctor },
+	{ OWN ".Fabric", "interface", method_fabric },
+	{ OWN ".Metrics", "", method_metrics },
+	{ SERVICE ".GetInfo", "", get_info },
+	{ SERVICE ".GetInterfaceDescription", "interface", get_description },
+};
+
+static bool is_listed(const char *words, const char *word)
+{
+	while (*words) {
+		size_t length = strcspn(words, " ");
+
+		if (length == strlen(word) && !memcmp(words, word, length))
+			return true;
+		words += length + (words[length] == ' ');
+	}
+	return false;
+}
+
+static void run_method(struct call *call, const struct method *method)
+{
+	const char *key;
+	json_t *value;
+
+	json_object_foreach(call->parameters, key, value)
+		if (!is_listed(method->parameters, key)) {
+			parameter_reject(call, key);
+			return;
+		}
+	method->run(call);
+}
+
+void methods_dispatch(struct call *call, const char *name)
+{
+	const char *dot = strrchr(name, '.');
+	size_t length = dot ? (size_t)(dot - name) : strlen(name);
+
+	for (size_t i = 0; i < COUNT_OF(methods); i++)
+		if (!strcmp(name, methods[i].name)) {
+			run_method(call, &methods[i]);
+			return;
+		}
+	if ((length == strlen(OWN) && !memcmp(name, OWN, length)) ||
+	    (length == strlen(SERVICE) && !memcmp(name, SERVICE, length)))
+		call_error(call, SERVICE ".MethodNotFound", json_pack("{s:s}", "method", name));
+	else
+		call_error(call, SERVICE ".InterfaceNotFound",
+			   json_pack("{s:s%}", "interface", name, length));
+}

@@ -1,0 +1,131 @@
+/* Finds and reads the files of a configuration. */
+#include "mcastd/config/reader.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <glob.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+struct loading {
+	struct reading reading;
+	size_t bytes;
+	struct stat *files;
+	size_t file_count;
+};
+
+static bool was_read(struct loading *loading, const struct stat *file)
+{
+	for (size_t i = 0; i < loading->file_count; i++)
+		if (loading->files[i].st_dev == file->st_dev &&
+		    loading->files[i].st_ino == file->st_ino)
+			return true;
+	loading->files = grow(loading->files, loading->file_count, sizeof(*file));
+	loading->files[loading->file_count++] = *file;
+	return false;
+}
+
+static bool read_open_file(struct loading *loading, int fd, const char *path, struct cause *cause)
+{
+	size_t room = CONFIG_BYTES_MAX - smaller(loading->bytes, CONFIG_BYTES_MAX), length = 0;
+	struct stat file;
+	ssize_t piece;
+	char *text;
+
+	if (fstat(fd, &file))
+		return fail(cause, "%m");
+	if (was_read(loading, &file))
+		return fail(cause, "it is included a second time");
+	if (loading->file_count > CONFIG_FILES_MAX)
+		return fail(cause, "a configuration has at most %d files", CONFIG_FILES_MAX);
+	/* Opening did not wait for the writer of a named pipe; reading waits for one that is there.
+	 */
+	fcntl(fd, F_SETFL, 0);
+	text = must_have(malloc(room + 1));
+	while ((piece = read(fd, text + length, room + 1 - length)) > 0)
+		length += (size_t)piece;
+	loading->bytes += length;
+	if (piece < 0)
+		fail(cause, "%m");
+	else if (length > room)
+		fail(cause, "a configuration has at most %d MiB in all", CONFIG_BYTES_MAX >> 20);
+	else
+		reading_add(&loading->reading, path, text, length);
+	free(text);
+	return !piece && length <= room;
+}
+
+/* PLACE is that of the include, or NULL. */
+static void read_file(struct loading *loading, const char *path, const char *place)
+{
+	int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+	struct cause cause;
+	bool done = fd < 0 ? fail(&cause, "%m") : read_open_file(loading, fd, path, &cause);
+
+	if (fd >= 0)
+		close(fd);
+	if (!done && place)
+		reading_error(&loading->reading, place, "cannot include %s: %s", path, cause.text);
+	else if (!done)
+		reading_error(&loading->reading, path, "cannot read it: %s", cause.text);
+}
+
+static int stop_unless_absent(const char *path, int error)
+{
+	(void)path;
+	return error != ENOENT && error != ENOTDIR;
+}
+
+/* A pattern may match nothing, but a plain name must exist. */
+static void read_include(struct loading *loading, struct include include)
+{
+	glob_t found;
+	int result = glob(include.pattern, 0, stop_unless_absent, &found);
+
+	if (result == GLOB_NOMATCH && !glob_pattern_p(include.pattern, true))
+		read_file(loading, include.pattern, include.place);
+	else if (result && result != GLOB_NOMATCH)
+		reading_error(&loading->reading, include.place, "cannot list the folder of %s",
+			      include.pattern);
+	for (size_t i = 0; !result && i < found.gl_pathc; i++)
+		read_file(loading, found.gl_pathv[i], include.place);
+	globfree(&found);
+}
+
+bool config_load(struct config *config, const char *path, bool may_be_absent)
+{
+	struct loading loading = { 0 };
+
+	reading_begin(&loading.reading, config);
+	if (!may_be_absent || !access(path, F_OK) || errno != ENOENT)
+		read_file(&loading, path, NULL);
+	for (size_t i = 0;
+	     i < loading.reading.include_count && config->error_count <= CONFIG_ERRORS_MAX; i++)
+		read_include(&loading, loading.reading.includes[i]);
+	free(loading.files);
+	return reading_end(&loading.reading);
+}
+
+bool config_parse(struct config *config, const char *path, const char *text, size_t length)
+{
+	struct reading reading;
+
+	reading_begin(&reading, config);
+	reading_add(&reading, path, text, length);
+	return reading_end(&reading);
+}
+
+void config_free(struct config *config)
+{
+	for (size_t i = 0; i < config->section_count; i++) {
+		free(config->sections[i].name);
+		free(config->sections[i].place);
+		free(config->sections[i].ranges);
+	}
+	for (size_t i = 0; i < config->error_count; i++)
+		free(config->errors[i]);
+	free(config->sections);
+	free(config->errors);
+	free(config->allow_group);
+	*config = (struct config){ 0 };
+}

@@ -1,0 +1,41 @@
+/* The configuration file, read whole and checked before anything changes. See mcastd.conf(5). */
+#pragma once
+
+#include "mcastd/core/terms.h"
+
+#include <stdio.h>
+#include <sys/types.h>
+
+#define CONFIG_BYTES_MAX (4 << 20)
+#define CONFIG_FILES_MAX 1000
+#define CONFIG_ERRORS_MAX 100
+#define SECTION_NAME_MAX 1000
+
+struct section {
+	char *name;
+	char *place; /* FILE:LINE of its header */
+	struct terms terms;
+	struct range *ranges;
+	size_t range_count;
+};
+
+struct config {
+	struct settings settings;
+	unsigned max_groups_per_user;
+	char *allow_group;
+	gid_t allow_gid;
+	bool answer_probes;
+	struct section *sections;
+	size_t section_count;
+	char **errors; /* each is FILE:LINE: cause */
+	size_t error_count;
+};
+
+/* These return whether there were no errors. Free the configuration either way. */
+bool config_load(struct config *config, const char *path, bool may_be_absent);
+
+/* Reads TEXT as the file PATH, but follows no include. */
+bool config_parse(struct config *config, const char *path, const char *text, size_t length);
+
+void config_free(struct config *config);
+void config_print(const struct config *config, FILE *out);

@@ -1,0 +1,189 @@
+#include "mcastd/config/keys.h"
+
+#include "mcastd/core/records.h"
+
+#include <ctype.h>
+#include <grp.h>
+
+static bool is_one_of(const char *value, const char *const *words)
+{
+	for (; *words; words++)
+		if (!strcasecmp(value, *words))
+			return true;
+	return false;
+}
+
+static bool read_switch(const char *value, bool *on, struct cause *cause)
+{
+	*on = is_one_of(value, (const char *[]){ "yes", "y", "true", "on", "1", NULL });
+	return *on || is_one_of(value, (const char *[]){ "no", "n", "false", "off", "0", NULL }) ||
+	       fail(cause, "'%s' is neither yes nor no", value);
+}
+
+static bool read_number(const char *value, unsigned max, unsigned *number, struct cause *cause)
+{
+	uint64_t read;
+
+	if (!text_to_number(value, max, &read))
+		return fail(cause, "'%s' is not a whole number from 0 to %u", value, max);
+	*number = (unsigned)read;
+	return true;
+}
+
+static bool read_interface(struct target target, const char *value, struct cause *cause)
+{
+	char *name =
+		target.section ? target.section->terms.interface : target.config->settings.interface;
+
+	if (!interface_check(value, cause))
+		return false;
+	snprintf(name, IF_NAMESIZE, "%s", value);
+	return true;
+}
+
+static bool read_mlid(struct target target, const char *value, struct cause *cause)
+{
+	struct settings *settings = &target.config->settings;
+	char ends[2][16], extra;
+	uint64_t first, last;
+	bool on;
+
+	if (!strcasecmp(value, "auto")) {
+		settings->mlid_mode = MLID_AUTO;
+		return true;
+	}
+	if (read_switch(value, &on, cause)) {
+		settings->mlid_mode = on ? MLID_AUTO : MLID_OFF;
+		return true;
+	}
+	if (sscanf(value, "%15[^ -] - %15s %c", ends[0], ends[1], &extra) != 2 ||
+	    !text_to_number(ends[0], MLID_LAST, &first) ||
+	    !text_to_number(ends[1], MLID_LAST, &last) || first < MLID_FIRST || last < first)
+		return fail(cause, "'%s' is not auto, off or a rising range within 0xc000-0xfffe",
+			    value);
+	settings->mlid_mode = MLID_RANGE;
+	settings->mlid_first = (uint16_t)first;
+	settings->mlid_last = (uint16_t)last;
+	return true;
+}
+
+static bool read_audit_interval(struct target target, const char *value, struct cause *cause)
+{
+	return read_number(value, 7 * 86400, &target.config->settings.audit_seconds, cause);
+}
+
+static bool read_quota(struct target target, const char *value, struct cause *cause)
+{
+	return read_number(value, RANGE_MAX, &target.config->max_groups_per_user, cause);
+}
+
+static bool read_allow_group(struct target target, const char *value, struct cause *cause)
+{
+	const struct group *entry = getgrnam(value);
+	uint64_t number = 0;
+
+	if (!entry && !text_to_number(value, UINT32_MAX - 1, &number))
+		return fail(cause, "this host has no user group named '%s'", value);
+	target.config->allow_gid = entry ? entry->gr_gid : (gid_t)number;
+	free(target.config->allow_group);
+	target.config->allow_group = copy_text(value);
+	return true;
+}
+
+static bool read_answer_probes(struct target target, const char *value, struct cause *cause)
+{
+	return read_switch(value, &target.config->answer_probes, cause);
+}
+
+static bool read_address(struct target target, const char *value, struct cause *cause)
+{
+	struct section *section = target.section;
+	struct range range;
+
+	if (!range_parse(value, &range, cause))
+		return false;
+	section->ranges = grow(section->ranges, section->range_count, sizeof(range));
+	section->ranges[section->range_count++] = range;
+	return true;
+}
+
+static bool read_pkey(struct target target, const char *value, struct cause *cause)
+{
+	return pkey_parse(value, &target.section->terms.pkey, cause);
+}
+
+static bool read_space(struct target target, const char *value, struct cause *cause)
+{
+	return space_parse(value, &target.section->terms.space, cause);
+}
+
+static bool read_send_only(struct target target, const char *value, struct cause *cause)
+{
+	return read_switch(value, &target.section->terms.send_only, cause);
+}
+
+static bool read_require_full(struct target target, const char *value, struct cause *cause)
+{
+	return read_switch(value, &target.section->terms.require_full, cause);
+}
+
+static bool read_rate(struct target target, const char *value, struct cause *cause)
+{
+	return rate_parse(value, &target.section->terms.rate, cause);
+}
+
+static bool read_mtu(struct target target, const char *value, struct cause *cause)
+{
+	return mtu_parse(value, &target.section->terms.mtu, cause);
+}
+
+const struct key keys[KEY_COUNT] = {
+	{ "interface", SECTION_DAEMON, false, read_interface },
+	{ "include", SECTION_DAEMON, false, NULL },
+	{ "mlid", SECTION_DAEMON, false, read_mlid },
+	{ "audit-interval", SECTION_DAEMON, false, read_audit_interval },
+	{ "max-groups-per-user", SECTION_DAEMON, false, read_quota },
+	{ "allow-group", SECTION_DAEMON, false, read_allow_group },
+	{ "answer-probes", SECTION_DAEMON, false, read_answer_probes },
+	{ "address", SECTION_GROUP, true, read_address },
+	{ "interface", SECTION_GROUP, false, read_interface },
+	{ "pkey", SECTION_GROUP, false, read_pkey },
+	{ "space", SECTION_GROUP, false, read_space },
+	{ "send-only", SECTION_GROUP, false, read_send_only },
+	{ "require-full", SECTION_GROUP, false, read_require_full },
+	{ "rate", SECTION_GROUP, false, read_rate },
+	{ "mtu", SECTION_GROUP, false, read_mtu },
+};
+
+static bool is_spelling_of(const char *written, const char *name)
+{
+	for (;; written++, name++) {
+		written += strspn(written, "-_ ");
+		name += strspn(name, "-");
+		if (tolower((unsigned char)*written) != *name || !*name)
+			return !*written && !*name;
+	}
+}
+
+const struct key *key_find(const char *name, enum section_kind section, struct cause *cause)
+{
+	const char *here = section == SECTION_DAEMON ? "[daemon]" : "[group NAME]";
+	char known[160] = "";
+	bool elsewhere = false;
+
+	for (const struct key *key = keys; key < keys + KEY_COUNT; key++) {
+		bool matches = is_spelling_of(name, key->name);
+
+		if (matches && key->section == section)
+			return key;
+		elsewhere |= matches;
+	}
+	for (const struct key *key = keys; key < keys + KEY_COUNT; key++)
+		if (key->section == section)
+			text_append(known, sizeof(known), "%s%s", *known ? ", " : "", key->name);
+	if (elsewhere)
+		fail(cause, "key '%s' does not belong in %s", name, here);
+	else
+		fail(cause, "unknown key '%s' in %s, which takes %s", name, here, known);
+	return NULL;
+}

@@ -1,0 +1,58 @@
+/* The normal form: includes expanded, every key spelt out, and readable again as it is. */
+#include "mcastd/config/config.h"
+
+static const char *yes_or_no(bool on)
+{
+	return on ? "yes" : "no";
+}
+
+/* Quotes whatever would not be read back the same without them. */
+static const char *quote_for(const char *text, const char *special)
+{
+	if (!strpbrk(text, special))
+		return "";
+	return strchr(text, '"') ? "'" : "\"";
+}
+
+static void print_text(FILE *out, const char *key, const char *value)
+{
+	const char *quote = value ? quote_for(value, "#;\"'") : "";
+
+	if (value && *value)
+		fprintf(out, "%s = %s%s%s\n", key, quote, value, quote);
+}
+
+static void print_section(const struct section *section, FILE *out)
+{
+	const struct terms *terms = &section->terms;
+
+	fprintf(out, "\n[group %s]\n", section->name);
+	for (size_t i = 0; i < section->range_count; i++)
+		fprintf(out, "address = %s\n", range_format(&section->ranges[i]).text);
+	print_text(out, "interface", terms->interface);
+	if (terms->pkey)
+		fprintf(out, "pkey = 0x%04x\n", terms->pkey);
+	if (terms->space)
+		fprintf(out, "space = %s\n", space_name(terms->space));
+	fprintf(out, "send-only = %s\nrequire-full = %s\nrate = %s\nmtu = %s\n",
+		yes_or_no(terms->send_only), yes_or_no(terms->require_full),
+		rate_format(terms->rate).text, mtu_format(terms->mtu).text);
+}
+
+void config_print(const struct config *config, FILE *out)
+{
+	const struct settings *settings = &config->settings;
+
+	fprintf(out, "[daemon]\n");
+	print_text(out, "interface", settings->interface);
+	if (settings->mlid_mode == MLID_RANGE)
+		fprintf(out, "mlid = 0x%04x-0x%04x\n", settings->mlid_first, settings->mlid_last);
+	else
+		fprintf(out, "mlid = %s\n", settings->mlid_mode == MLID_OFF ? "off" : "auto");
+	fprintf(out, "audit-interval = %u\nmax-groups-per-user = %u\n", settings->audit_seconds,
+		config->max_groups_per_user);
+	print_text(out, "allow-group", config->allow_group);
+	fprintf(out, "answer-probes = %s\n", yes_or_no(config->answer_probes));
+	for (size_t i = 0; i < config->section_count; i++)
+		print_section(&config->sections[i], out);
+}

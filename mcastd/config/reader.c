@@ -1,0 +1,297 @@
+#include "mcastd/config/reader.h"
+
+#include "mcastd/config/lines.h"
+
+#include <ini.h>
+#include <limits.h>
+#include <stdarg.h>
+
+struct file {
+	struct reading *reading;
+	const char *path;
+	struct lines lines;
+	char place[PATH_MAX + 16];
+	enum section_kind kind;
+	bool has_address;
+	const struct key *list; /* the key that a line without one would continue */
+	char *line; /* the whole of the line that inih has been given, until it calls back */
+};
+
+void reading_error(struct reading *reading, const char *place, const char *format, ...)
+{
+	struct config *config = reading->config;
+	char raw[PATH_MAX + 1024], safe[sizeof(raw)];
+	int used = snprintf(raw, PATH_MAX, "%s: ", place);
+	va_list arguments;
+
+	if (config->error_count > CONFIG_ERRORS_MAX)
+		return;
+	va_start(arguments, format);
+	vsnprintf(raw + smaller((size_t)used, PATH_MAX - 1), 1024, format, arguments);
+	va_end(arguments);
+	if (config->error_count == CONFIG_ERRORS_MAX)
+		snprintf(raw, sizeof(raw), "%s: more errors follow", place);
+	config->errors = grow(config->errors, config->error_count, sizeof(*config->errors));
+	config->errors[config->error_count++] = copy_text(text_escape(raw, safe, sizeof(safe)));
+}
+
+static struct section *current_section(const struct file *file)
+{
+	struct config *config = file->reading->config;
+
+	return file->kind == SECTION_GROUP ? &config->sections[config->section_count - 1] : NULL;
+}
+
+static void end_section(struct file *file)
+{
+	struct reading *reading = file->reading;
+	const struct section *section = current_section(file);
+	size_t before = reading->group_count;
+	struct terms terms;
+	struct cause cause;
+
+	if (!section)
+		return;
+	if (!file->has_address)
+		reading_error(reading, section->place, "[group %s] has no address", section->name);
+	for (size_t i = 0; i < section->range_count; i++) {
+		reading->group_count += section->ranges[i].count;
+		if (!terms_for_address(&section->terms, &section->ranges[i].first, &terms, &cause))
+			reading_error(reading, section->place, "%s", cause.text);
+	}
+	if (before <= GROUPS_MAX && reading->group_count > GROUPS_MAX)
+		reading_error(reading, section->place, "this makes more than %d groups in all",
+			      GROUPS_MAX);
+}
+
+static void begin_group(struct file *file, const char *name)
+{
+	struct reading *reading = file->reading;
+	struct config *config = reading->config;
+	struct section_name *known;
+	struct section *section;
+
+	if (!*name || strlen(name) > SECTION_NAME_MAX || !text_is_printable(name)) {
+		reading_error(reading, file->place,
+			      "write [group NAME], with 1 to %d bytes of UTF-8 text as the name",
+			      SECTION_NAME_MAX);
+		return;
+	}
+	config->sections = grow(config->sections, config->section_count, sizeof(*section));
+	section = &config->sections[config->section_count++];
+	*section = (struct section){ .name = copy_text(name), .place = copy_text(file->place) };
+	file->kind = SECTION_GROUP;
+	file->has_address = false;
+	for (size_t i = 0; i < KEY_COUNT; i++)
+		if (keys[i].section == SECTION_GROUP) {
+			free(reading->first_values[i]);
+			reading->first_values[i] = NULL;
+		}
+	HASH_FIND_STR(reading->names, name, known);
+	if (known) {
+		reading_error(reading, file->place, "[group %s] is already declared at %s", name,
+			      config->sections[known->index].place);
+		return;
+	}
+	known = allocate(1, sizeof(*known));
+	known->index = config->section_count - 1;
+	HASH_ADD_KEYPTR(hh, reading->names, section->name, strlen(name), known);
+}
+
+/* inih would cut a long name, and never reports a section that is empty or repeated. */
+static void begin_section(struct file *file, char *line)
+{
+	char *close = strchr(line, ']'), *title;
+
+	end_section(file);
+	file->kind = SECTION_BAD;
+	file->list = NULL;
+	if (!close || close[1]) {
+		reading_error(file->reading, file->place, "a section header must end with ]");
+		return;
+	}
+	*close = '\0';
+	title = unquote(trim_blanks(line + 1));
+	if (!strcasecmp(title, "daemon"))
+		file->kind = SECTION_DAEMON;
+	else if (!strncasecmp(title, "group", 5) && (!title[5] || title[5] == ' '))
+		begin_group(file, unquote(trim_blanks(title + 5)));
+	else
+		reading_error(file->reading, file->place,
+			      "unknown section [%s]: write [daemon] or [group NAME]", title);
+}
+
+static bool read_value(struct file *file, const struct key *key, const char *value)
+{
+	struct target target = { file->reading->config, current_section(file) };
+	struct cause cause;
+
+	if (key->read(target, value, &cause))
+		return true;
+	reading_error(file->reading, file->place, "%s: %s", key->name, cause.text);
+	return false;
+}
+
+/* Commas or spaces separate groups, but a space next to the sign of a range does not. */
+static void read_list(struct file *file, char *list)
+{
+	char *out = list, *item;
+
+	for (const char *in = list; *in; in++) {
+		bool in_range = *in == ' ' && ((out > list && strchr("-/:", out[-1]) &&
+						(out - list < 2 || out[-2] != ':')) ||
+					       in[1] == ' ' || in[1] == '-' || in[1] == '/' ||
+					       (in[1] == ':' && in[2] == ' '));
+
+		if (!in_range)
+			*out++ = *in;
+	}
+	*out = '\0';
+	while ((item = strsep(&list, ", \"'\\")))
+		if (*item) {
+			file->has_address = true;
+			read_value(file, file->list, item);
+		}
+}
+
+/* A relative pattern starts from the folder of the file that has it. */
+static char *include_pattern(const char *path, const char *value)
+{
+	const char *slash = *value == '/' ? NULL : strrchr(path, '/');
+	char *pattern = allocate(2 * strlen(path) + strlen(value) + 1, 1), *out = pattern;
+
+	for (; slash && path <= slash; path++) {
+		if (strchr("*?[\\", *path))
+			*out++ = '\\';
+		*out++ = *path;
+	}
+	memcpy(out, value, strlen(value) + 1);
+	return pattern;
+}
+
+static void read_single(struct file *file, const struct key *key, const char *value)
+{
+	struct reading *reading = file->reading;
+	char **first = &reading->first_values[key - keys];
+
+	if (!key->read) {
+		reading->includes =
+			grow(reading->includes, reading->include_count, sizeof(struct include));
+		reading->includes[reading->include_count++] =
+			(struct include){ include_pattern(file->path, value),
+					  copy_text(file->place) };
+	} else if (*first && strcasecmp(*first, value) != 0) {
+		reading_error(reading, file->place, "%s is '%s' here, but was already set to '%s'",
+			      key->name, value, *first);
+	} else if (read_value(file, key, value) && !*first) {
+		*first = copy_text(value);
+	}
+}
+
+/* inih finds the key. The value comes from the whole line, of which inih may have seen only part.
+ */
+static int take_pair(void *context, const char *section, const char *name, const char *start)
+{
+	struct file *file = context;
+	char *value = trim_blanks(file->line + strcspn(file->line, "=:") + 1);
+	const struct key *key;
+	struct cause cause;
+
+	(void)section, (void)start;
+	file->line = NULL;
+	file->list = NULL;
+	if (file->kind == SECTION_BAD)
+		return true;
+	if (file->kind == SECTION_NONE) {
+		reading_error(
+			file->reading, file->place,
+			"'%s' stands before any section: put [daemon] or [group NAME] above it",
+			name);
+		return true;
+	}
+	key = key_find(name, file->kind, &cause);
+	if (!key) {
+		reading_error(file->reading, file->place, "%s", cause.text);
+	} else if (key->is_list) {
+		file->list = key;
+		read_list(file, value);
+	} else if (!*(value = unquote(value))) {
+		reading_error(file->reading, file->place, "%s has no value", key->name);
+	} else {
+		read_single(file, key, value);
+	}
+	return true;
+}
+
+static bool continues_list(const struct file *file, const char *line)
+{
+	line += strspn(line, "\"', ");
+	return file->list && !strchr(line, '=') &&
+	       ((*line >= '0' && *line <= '9') || !strncasecmp(line, "ff", 2) ||
+		!strncasecmp(line, "ip:", 3) || !strncasecmp(line, "mgid:", 5));
+}
+
+/* Hands inih the lines that may be KEY = VALUE, and deals with the others. */
+static char *feed_line(char *out, int size, void *context)
+{
+	struct file *file = context;
+	struct cause problem;
+	char *line;
+
+	if (file->line)
+		reading_error(file->reading, file->place,
+			      "'%.60s' is neither KEY = VALUE nor a [section]", file->line);
+	file->line = NULL;
+	while ((line = lines_next(&file->lines, &problem))) {
+		if (!*line && !*problem.text)
+			continue;
+		snprintf(file->place, sizeof(file->place), "%s:%u", file->path, file->lines.number);
+		if (*problem.text)
+			reading_error(file->reading, file->place, "%s", problem.text);
+		if (*line == '[')
+			begin_section(file, line);
+		else if (continues_list(file, line))
+			read_list(file, line);
+		else if (*line)
+			break;
+	}
+	file->line = line;
+	if (line)
+		snprintf(out, (size_t)size, "%s%.*s\n", *line > ' ' ? "" : "?", size - 4, line);
+	return line ? out : NULL;
+}
+
+void reading_add(struct reading *reading, const char *path, const char *text, size_t length)
+{
+	struct file file = { .reading = reading, .path = path };
+
+	lines_open(&file.lines, text, length);
+	ini_parse_stream(feed_line, &file, take_pair, &file);
+	end_section(&file);
+	lines_close(&file.lines);
+}
+
+void reading_begin(struct reading *reading, struct config *config)
+{
+	*config = (struct config){ .settings.audit_seconds = 300, .max_groups_per_user = 64 };
+	*reading = (struct reading){ .config = config };
+}
+
+bool reading_end(struct reading *reading)
+{
+	struct section_name *name = reading->names, *next;
+
+	HASH_CLEAR(hh, reading->names);
+	for (; name; name = next) {
+		next = name->hh.next;
+		free(name);
+	}
+	for (size_t i = 0; i < KEY_COUNT; i++)
+		free(reading->first_values[i]);
+	for (size_t i = 0; i < reading->include_count; i++) {
+		free(reading->includes[i].pattern);
+		free(reading->includes[i].place);
+	}
+	free(reading->includes);
+	return !reading->config->error_count;
+}

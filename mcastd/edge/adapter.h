@@ -1,0 +1,42 @@
+/* One RDMA adapter through libibverbs: the facts of its ports. */
+#pragma once
+
+#include "mcastd/core/base.h"
+#include "mcastd/core/facts.h"
+
+#include <infiniband/verbs.h>
+
+#define ROCE_LINKS_MAX 64
+
+/* An Ethernet interface that a RoCE port has, or has had, a GID for. */
+struct roce_link {
+	int index;
+	enum link_layer layer;
+	struct gid source;
+};
+
+struct adapter_port {
+	struct port_facts facts;
+	struct sa_line *sa_line;
+	bool was_reset; /* since the core last heard of it */
+	struct roce_link roce_links[ROCE_LINKS_MAX];
+};
+
+struct adapter {
+	TAILQ_ENTRY(adapter) entry;
+	struct ibv_context *verbs;
+	void *source; /* of its events, in the loop */
+	bool is_dead;
+	bool mapping_may_change; /* IPoIB rewrites its addresses after such events, unannounced */
+	size_t port_count;
+	struct adapter_port ports[];
+};
+
+/* Returns NULL, with errno set. The ports take ids above LAST_ID. */
+struct adapter *adapter_open(struct ibv_device *device, uint32_t *last_id);
+void adapter_close(struct adapter *adapter);
+
+void adapter_refresh(struct adapter *adapter);
+
+/* Reads the pending events, and the facts that they may have changed. */
+void adapter_take_events(struct adapter *adapter);

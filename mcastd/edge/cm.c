@@ -1,0 +1,323 @@
+#include "mcastd/edge/cm.h"
+
+#include "mcastd/core/site.h"
+#include "mcastd/edge/parking.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <infiniband/ib.h>
+#include <rdma/rdma_cma.h>
+
+/* A leave walks all the joins of its id, in the library and in the kernel. */
+#define TICKETS_AN_ID 128
+#define EVENTS_A_TURN 64
+
+struct ticket {
+	struct bundle *bundle; /* NULL while the place is free */
+	struct group *group;
+	struct gid mgid;
+};
+
+/* One rdma_cm id and its joins. */
+struct bundle {
+	TAILQ_ENTRY(bundle) entry;
+	struct site *site;
+	struct rdma_cm_id *id; /* NULL once its adapter has gone */
+	enum space space;
+	uint32_t qkey; /* an ipoib id keeps the first one that it sees */
+	size_t used;
+	struct ticket tickets[TICKETS_AN_ID];
+};
+
+struct cm_site {
+	TAILQ_HEAD(, bundle) bundles;
+	struct rdma_cm_id *probe_id;
+	uint64_t probed_in_turn;
+	uint32_t qkey;
+};
+
+struct cm {
+	struct rdma_event_channel *channel;
+	sd_event_source *source;
+};
+
+union socket_address {
+	struct sockaddr any;
+	struct sockaddr_in ipv4;
+	struct sockaddr_in6 ipv6;
+	struct sockaddr_ib ib;
+};
+
+/* Acks first: a leave would otherwise wait for this very thread. */
+static bool take_event(struct daemon *daemon)
+{
+	struct rdma_cm_event *fetched, event;
+	const struct ibv_ah_attr *route = &event.param.ud.ah_attr;
+	const struct ticket *ticket;
+	struct group_record record;
+
+	if (rdma_get_cm_event(daemon->cm->channel, &fetched))
+		return false;
+	event = *fetched;
+	rdma_ack_cm_event(fetched);
+	ticket = event.param.ud.private_data;
+	if (event.event == RDMA_CM_EVENT_MULTICAST_ERROR)
+		core_join_error(&daemon->core, ticket->group, ticket,
+				event.status ? abs(event.status) : EIO);
+	if (event.event != RDMA_CM_EVENT_MULTICAST_JOIN)
+		return true;
+	record = (struct group_record){
+		.qkey = event.param.ud.qkey,
+		.mlid = route->dlid,
+		.sl = route->sl,
+		.rate = route->static_rate,
+	};
+	memcpy(&record.mgid, &route->grh.dgid, sizeof(record.mgid));
+	core_joined(&daemon->core, ticket->group, ticket, &record, route->grh.sgid_index);
+	return true;
+}
+
+static int take_events(sd_event_source *source, int fd, uint32_t events, void *context)
+{
+	(void)source, (void)fd, (void)events;
+	for (int i = 0; i < EVENTS_A_TURN && take_event(context); i++)
+		;
+	return 0;
+}
+
+/* The channel cannot be made while the host has no adapter. */
+static int open_channel(struct daemon *daemon)
+{
+	struct cm *cm = daemon->cm;
+
+	if (cm->channel)
+		return 0;
+	cm->channel = rdma_create_event_channel();
+	if (!cm->channel)
+		return errno ? errno : ENODEV;
+	fcntl(cm->channel->fd, F_SETFL, O_NONBLOCK);
+	cm->source = daemon_watch(daemon, cm->channel->fd, PRIORITY_CM, take_events, daemon);
+	parking_store(daemon, cm->channel->fd);
+	return 0;
+}
+
+/* GID is an IPv6 address, or ends in ffff and an IPv4 address. */
+static void ip_address(const struct gid *gid, uint16_t port, union socket_address *address)
+{
+	if (gid_word(gid, 5) == 0xffff && (!gid_word(gid, 0) || gid_word(gid, 0) == 0xff0e)) {
+		address->ipv4.sin_family = AF_INET;
+		address->ipv4.sin_port = port;
+		memcpy(&address->ipv4.sin_addr, gid->bytes + 12, 4);
+	} else {
+		address->ipv6.sin6_family = AF_INET6;
+		address->ipv6.sin6_port = port;
+		memcpy(&address->ipv6.sin6_addr, gid, sizeof(*gid));
+	}
+}
+
+/* Any link-local address picks an IPoIB interface by index, so it needs no address of its own. */
+static int bind_id(struct daemon *daemon, const struct site *site, enum space space,
+		   struct rdma_cm_id **id)
+{
+	static const struct gid link_local = { { 0xfe, 0x80, [15] = 1 } };
+	union socket_address address;
+	int error = open_channel(daemon);
+
+	if (error)
+		return error;
+	memset(&address, 0, sizeof(address));
+	ip_address(site_is_roce(site) ? &site->link.source : &link_local, 0, &address);
+	if (!site_is_roce(site))
+		address.ipv6.sin6_scope_id = (uint32_t)site->link.index;
+	if (rdma_create_id(daemon->cm->channel, id, NULL,
+			   space == SPACE_UDP ? RDMA_PS_UDP : RDMA_PS_IPOIB))
+		return errno;
+	if (!rdma_bind_addr(*id, &address.any))
+		return 0;
+	error = errno;
+	rdma_destroy_id(*id);
+	*id = NULL;
+	return error;
+}
+
+/* While IPoIB's own join is pending the Q_Key reads 0, and a join would never be answered. */
+static int read_qkey(struct rdma_cm_id *id, uint32_t *qkey)
+{
+	struct ibv_qp_attr attributes = { .qp_state = IBV_QPS_INIT };
+	int mask;
+
+	if (rdma_init_qp_attr(id, &attributes, &mask))
+		return errno == ENOENT ? EAGAIN : errno;
+	*qkey = attributes.qkey;
+	return *qkey ? 0 : EAGAIN;
+}
+
+static struct cm_site *site_state(struct site *site)
+{
+	struct cm_site *state = site->edge;
+
+	if (!state) {
+		state = site->edge = allocate(1, sizeof(*state));
+		TAILQ_INIT(&state->bundles);
+	}
+	return state;
+}
+
+int cm_probe(void *context, struct site *site)
+{
+	struct cm_site *state = site_state(site);
+	struct daemon *daemon = context;
+	int error = 0;
+
+	if (site_is_roce(site) || state->probed_in_turn == daemon->turn)
+		return 0;
+	if (!state->probe_id)
+		error = bind_id(daemon, site, SPACE_IPOIB, &state->probe_id);
+	if (!error)
+		error = read_qkey(state->probe_id, &state->qkey);
+	if (!error)
+		state->probed_in_turn = daemon->turn;
+	return error;
+}
+
+/* A leave names its join by the whole address, so the ticket's place makes each one distinct. */
+static void join_address(const struct ticket *ticket, union socket_address *address)
+{
+	uint16_t place = (uint16_t)(ticket - ticket->bundle->tickets + 1);
+
+	memset(address, 0, sizeof(*address));
+	if (site_is_roce(ticket->bundle->site)) {
+		ip_address(&ticket->mgid, place, address);
+		return;
+	}
+	address->ib.sib_family = AF_IB;
+	address->ib.sib_sid = place;
+	memcpy(&address->ib.sib_addr, &ticket->mgid, sizeof(ticket->mgid));
+}
+
+static int leave_in_library(const struct ticket *ticket)
+{
+	union socket_address address;
+
+	join_address(ticket, &address);
+	return rdma_leave_multicast(ticket->bundle->id, &address.any);
+}
+
+/* Destroying an id would leak the library's records of its joins. */
+static void destroy_id(struct bundle *bundle)
+{
+	if (!bundle->id)
+		return;
+	for (size_t i = 0; i < TICKETS_AN_ID; i++)
+		if (bundle->tickets[i].bundle)
+			leave_in_library(&bundle->tickets[i]);
+	rdma_destroy_id(bundle->id);
+	bundle->id = NULL;
+}
+
+static void bundle_free(struct bundle *bundle)
+{
+	destroy_id(bundle);
+	TAILQ_REMOVE(&site_state(bundle->site)->bundles, bundle, entry);
+	free(bundle);
+}
+
+static int find_bundle(struct daemon *daemon, struct site *site, enum space space,
+		       struct bundle **found)
+{
+	struct cm_site *state = site_state(site);
+	struct bundle *bundle;
+	int error;
+
+	TAILQ_FOREACH(bundle, &state->bundles, entry)
+		if (bundle->id && bundle->used < TICKETS_AN_ID && bundle->space == space &&
+		    (space == SPACE_UDP || bundle->qkey == state->qkey)) {
+			*found = bundle;
+			return 0;
+		}
+	bundle = *found = allocate(1, sizeof(*bundle));
+	bundle->site = site;
+	bundle->space = space;
+	TAILQ_INSERT_HEAD(&state->bundles, bundle, entry);
+	error = bind_id(daemon, site, space, &bundle->id);
+	if (!error && space == SPACE_IPOIB)
+		error = read_qkey(bundle->id, &bundle->qkey);
+	if (error)
+		bundle_free(bundle);
+	return error;
+}
+
+int cm_join(void *context, struct group *group, const struct gid *mgid, bool send_only,
+	    struct ticket **joined)
+{
+	union socket_address address;
+	struct rdma_cm_join_mc_attr_ex attributes = {
+		.comp_mask = RDMA_CM_JOIN_MC_ATTR_ADDRESS | RDMA_CM_JOIN_MC_ATTR_JOIN_FLAGS,
+		.join_flags = send_only ? RDMA_MC_JOIN_FLAG_SENDONLY_FULLMEMBER
+					: RDMA_MC_JOIN_FLAG_FULLMEMBER,
+		.addr = &address.any,
+	};
+	struct bundle *bundle;
+	struct ticket *ticket;
+	int error = cm_probe(context, group->key.site);
+
+	if (!error)
+		error = find_bundle(context, group->key.site, group->key.space, &bundle);
+	if (error)
+		return error;
+	for (ticket = bundle->tickets; ticket->bundle;)
+		ticket++;
+	*ticket = (struct ticket){ bundle, group, *mgid };
+	join_address(ticket, &address);
+	if (rdma_join_multicast_ex(bundle->id, &attributes, ticket)) {
+		ticket->bundle = NULL;
+		return errno;
+	}
+	bundle->used++;
+	*joined = ticket;
+	return 0;
+}
+
+void cm_leave(void *context, struct ticket *ticket)
+{
+	struct bundle *bundle = ticket->bundle;
+	bool failed = bundle->id && leave_in_library(ticket);
+
+	(void)context;
+	ticket->bundle = NULL;
+	/* The adapter has gone. Events of the join may still be queued, and only this discards
+	 * them. */
+	if (failed)
+		destroy_id(bundle);
+	if (!--bundle->used &&
+	    (!bundle->id || TAILQ_FIRST(&site_state(bundle->site)->bundles) != bundle))
+		bundle_free(bundle);
+}
+
+void cm_close_site(void *context, struct site *site)
+{
+	const struct daemon *daemon = context;
+	struct cm_site *state = site->edge;
+
+	/* For a restart the joins must stay in the kernel, so the ids are left as they are. */
+	if (!state || daemon->mode == DAEMON_EXITING)
+		return;
+	FOR_EACH_SAFE(bundle, &state->bundles, entry)
+		bundle_free(bundle);
+	if (state->probe_id)
+		rdma_destroy_id(state->probe_id);
+	free(state);
+}
+
+void cm_open(struct daemon *daemon)
+{
+	daemon->cm = allocate(1, sizeof(*daemon->cm));
+}
+
+void cm_close(struct daemon *daemon)
+{
+	sd_event_source_disable_unref(daemon->cm->source);
+	if (daemon->cm->channel)
+		rdma_destroy_event_channel(daemon->cm->channel);
+	free(daemon->cm);
+}

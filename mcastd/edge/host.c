@@ -1,0 +1,343 @@
+#include "mcastd/edge/host.h"
+
+#include "mcastd/edge/adapter.h"
+#include "mcastd/edge/links.h"
+#include "mcastd/edge/responder.h"
+#include "mcastd/edge/umad.h"
+#include "mcastd/log.h"
+
+#include <errno.h>
+
+/* udev may take this long to make a new adapter's files accessible. */
+#define SETTLING (20 * SECOND)
+#define LOOK_FIRST (50 * MS)
+#define LOOK_LAST (2 * SECOND)
+#define IPOIB_DELAY (100 * MS)
+
+#define FOR_EACH_PORT(port, adapter) \
+	for (struct adapter_port *port = (adapter)->ports; \
+	     (port) < (adapter)->ports + (adapter)->port_count; (port)++)
+
+struct host {
+	TAILQ_HEAD(, adapter) adapters;
+	struct links *links;
+	sd_event_source *link_source;
+	uint32_t last_port_id;
+	uint64_t links_hash;
+	bool is_incomplete; /* an interface has no port, or a port no umad */
+	usec changed_at, looked_at, look_at, read_links_at;
+	int open_error; /* the last one logged */
+};
+
+struct survey {
+	struct host *host;
+	struct link_facts *links;
+	size_t link_count;
+	uint64_t hash;
+};
+
+static void find_port(const struct host *host, struct link *link)
+{
+	struct adapter *adapter;
+
+	TAILQ_FOREACH(adapter, &host->adapters, entry)
+		FOR_EACH_PORT(port, adapter)
+		{
+			if (link->is_ipoib && !port->facts.is_roce &&
+			    gid_guid(&port->facts.gid) == gid_guid(&link->facts.source))
+				link->facts.port_id = port->facts.id;
+			for (size_t i = 0; port->facts.is_roce && i < ROCE_LINKS_MAX; i++) {
+				const struct roce_link *roce = &port->roce_links[i];
+
+				if (roce->index != link->facts.index)
+					continue;
+				link->facts.port_id = port->facts.id;
+				link->facts.source = roce->source;
+				link->facts.mapping =
+					(struct mapping){ roce->layer, PKEY_DEFAULT, SCOPE_LINK };
+			}
+		}
+}
+
+static void add_link(struct link *link, void *context)
+{
+	struct survey *survey = context;
+
+	find_port(survey->host, link);
+	if (!link->is_ipoib && !link->facts.port_id)
+		return;
+	survey->host->is_incomplete |= !link->facts.port_id;
+	survey->hash += hash_bytes(&link->facts.index, sizeof(link->facts.index));
+	survey->links = grow(survey->links, survey->link_count, sizeof(*survey->links));
+	survey->links[survey->link_count++] = link->facts;
+}
+
+static void tell_core(struct daemon *daemon)
+{
+	struct host *host = daemon->host;
+	struct survey survey = { .host = host };
+	struct port_facts *ports = NULL;
+	struct adapter *adapter;
+	size_t port_count = 0;
+
+	host->is_incomplete = false;
+	links_visit(host->links, add_link, &survey);
+	TAILQ_FOREACH(adapter, &host->adapters, entry)
+		FOR_EACH_PORT(port, adapter)
+		{
+			ports = grow(ports, port_count, sizeof(*ports));
+			ports[port_count++] = port->facts;
+			host->is_incomplete |= port->facts.umad_error;
+		}
+	core_set_topology(&daemon->core,
+			  &(struct topology){ ports, port_count, survey.links, survey.link_count });
+	free(ports);
+	free(survey.links);
+	responder_update_holds(daemon);
+	if (survey.hash != host->links_hash) {
+		host->links_hash = survey.hash;
+		host->changed_at = daemon->core.now;
+		host->look_at = 0;
+	}
+}
+
+static void remove_adapter(struct host *host, struct adapter *adapter)
+{
+	TAILQ_REMOVE(&host->adapters, adapter, entry);
+	FOR_EACH_PORT(port, adapter)
+	sa_line_close(port->sa_line);
+	sd_event_source_disable_unref(adapter->source);
+	adapter_close(adapter);
+}
+
+static void remove_dead(struct host *host)
+{
+	FOR_EACH_SAFE(adapter, &host->adapters, entry)
+		if (adapter->is_dead) {
+			log_warning("adapter %s is gone",
+				    ibv_get_device_name(adapter->verbs->device));
+			remove_adapter(host, adapter);
+		}
+}
+
+static void report_resets(struct daemon *daemon, struct adapter *adapter)
+{
+	FOR_EACH_PORT(port, adapter)
+	{
+		const struct port_facts *facts = &port->facts;
+
+		if (!port->was_reset || facts->is_roce)
+			continue;
+		port->was_reset = false;
+		daemon->longest_turn = 0;
+		core_port_reset(&daemon->core, facts->id);
+		log_info("port %s:%u dropped its memberships: %s", facts->device, facts->number,
+			 facts->state == PORT_ACTIVE ? "the subnet manager set it up anew"
+						     : "it is not active");
+	}
+}
+
+static int take_port_events(sd_event_source *source, int fd, uint32_t events, void *context)
+{
+	struct daemon *daemon = context;
+	struct host *host = daemon->host;
+	struct adapter *adapter;
+
+	(void)fd, (void)events;
+	TAILQ_FOREACH(adapter, &host->adapters, entry) {
+		if (adapter->source != source)
+			continue;
+		adapter_take_events(adapter);
+		if (adapter->mapping_may_change)
+			host->read_links_at = daemon->core.now + IPOIB_DELAY;
+		adapter->mapping_may_change = false;
+	}
+	remove_dead(host);
+	tell_core(daemon);
+	TAILQ_FOREACH(adapter, &host->adapters, entry)
+		report_resets(daemon, adapter);
+	host->changed_at = daemon->core.now;
+	host->look_at = 0;
+	return 0;
+}
+
+static int take_link_events(sd_event_source *source, int fd, uint32_t events, void *context)
+{
+	struct daemon *daemon = context;
+
+	(void)source, (void)fd, (void)events;
+	if (links_take_events(daemon->host->links)) {
+		tell_core(daemon);
+	} else {
+		log_info("netlink lost events: reading all interfaces again");
+		daemon->host->read_links_at = daemon->core.now;
+	}
+	return 0;
+}
+
+static void open_sa_lines(struct daemon *daemon, struct adapter *adapter)
+{
+	FOR_EACH_PORT(port, adapter)
+	{
+		struct port_facts *facts = &port->facts;
+		int before = facts->umad_error;
+
+		if (port->sa_line || facts->is_roce)
+			continue;
+		port->sa_line = sa_line_open(daemon, facts, &facts->umad_error);
+		if (facts->umad_error && !before)
+			log_warning(
+				"cannot open umad for %s:%u (%s): until it can be, MLIDs are not "
+				"kept, and there is no audit, diagnosis or assigned group",
+				facts->device, facts->number, strerror(facts->umad_error));
+		else if (before && !facts->umad_error)
+			log_info("opened umad for %s:%u", facts->device, facts->number);
+	}
+}
+
+static void add_adapter(struct daemon *daemon, struct ibv_device *device)
+{
+	struct host *host = daemon->host;
+	struct adapter *adapter = adapter_open(device, &host->last_port_id);
+
+	if (!adapter) {
+		int error = errno;
+
+		if (error != host->open_error)
+			log_warning("cannot open adapter %s: %s", ibv_get_device_name(device),
+				    strerror(error));
+		host->open_error = error;
+		return;
+	}
+	adapter->source = daemon_watch(daemon, adapter->verbs->async_fd, PRIORITY_PORT,
+				       take_port_events, daemon);
+	TAILQ_INSERT_TAIL(&host->adapters, adapter, entry);
+	host->changed_at = daemon->core.now;
+	log_info("found adapter %s", ibv_get_device_name(device));
+}
+
+static bool is_open(const struct host *host, const struct ibv_device *device)
+{
+	const struct adapter *adapter;
+
+	TAILQ_FOREACH(adapter, &host->adapters, entry)
+		if (adapter->verbs->device == device)
+			return true;
+	return false;
+}
+
+static void look(struct daemon *daemon)
+{
+	struct ibv_device **devices = ibv_get_device_list(NULL);
+	struct host *host = daemon->host;
+	struct adapter *adapter;
+
+	TAILQ_FOREACH(adapter, &host->adapters, entry) {
+		struct ibv_device **device = devices;
+
+		while (device && *device && *device != adapter->verbs->device)
+			device++;
+		adapter->is_dead |= device && !*device; /* renamed, or moved to another namespace */
+		adapter_refresh(adapter);
+	}
+	remove_dead(host);
+	for (struct ibv_device **device = devices; device && *device; device++)
+		if ((*device)->transport_type == IBV_TRANSPORT_IB && !is_open(host, *device))
+			add_adapter(daemon, *device);
+	if (devices)
+		ibv_free_device_list(devices);
+	TAILQ_FOREACH(adapter, &host->adapters, entry)
+		open_sa_lines(daemon, adapter);
+	tell_core(daemon);
+	host->looked_at = daemon->core.now;
+	host->look_at = 0;
+}
+
+void host_refresh(struct daemon *daemon)
+{
+	if (daemon->core.now >= daemon->host->looked_at + LOOK_FIRST)
+		look(daemon);
+}
+
+void host_run(struct daemon *daemon)
+{
+	struct host *host = daemon->host;
+
+	if (host->read_links_at && daemon_is_due(daemon, host->read_links_at)) {
+		bool done = links_read_again(host->links);
+
+		host->read_links_at = done ? 0 : daemon->core.now + SECOND;
+		if (done)
+			tell_core(daemon);
+		else
+			daemon_is_due(daemon, host->read_links_at);
+	}
+	if (host->look_at && host->look_at <= daemon->core.now)
+		look(daemon);
+}
+
+void host_plan(struct daemon *daemon)
+{
+	const uint64_t *waiting = daemon->core.counters.groups[STATE_WAITING];
+	struct host *host = daemon->host;
+	usec now = daemon->core.now, calm = now - host->changed_at;
+
+	if (!waiting[REASON_NO_INTERFACE] && !waiting[REASON_PORT_DOWN] && !waiting[REASON_NO_SM] &&
+	    !(host->is_incomplete && calm < SETTLING))
+		host->look_at = 0;
+	else if (!host->look_at)
+		host->look_at = now + clamp(calm / 2, LOOK_FIRST, LOOK_LAST);
+	if (host->look_at)
+		daemon->wake_at = smaller(daemon->wake_at, host->look_at);
+}
+
+void host_ask_sa(void *context, const struct port *asking, uint32_t tid,
+		 const struct sa_request *request)
+{
+	const struct daemon *daemon = context;
+	struct adapter *adapter;
+
+	TAILQ_FOREACH(adapter, &daemon->host->adapters, entry)
+		FOR_EACH_PORT(port, adapter)
+	if (port->facts.id == asking->facts.id && port->sa_line)
+		sa_line_queue(port->sa_line, tid, request);
+}
+
+void host_send(struct daemon *daemon)
+{
+	struct adapter *adapter;
+
+	TAILQ_FOREACH(adapter, &daemon->host->adapters, entry)
+		FOR_EACH_PORT(port, adapter)
+	if (port->sa_line)
+		sa_line_send(port->sa_line);
+}
+
+bool host_open(struct daemon *daemon, struct cause *cause)
+{
+	struct host *host = daemon->host = allocate(1, sizeof(*host));
+
+	TAILQ_INIT(&host->adapters);
+	host->links = links_open(cause);
+	if (!host->links)
+		return false;
+	host->link_source = daemon_watch(daemon, links_fd(host->links), PRIORITY_PORT,
+					 take_link_events, daemon);
+	look(daemon);
+	if (TAILQ_EMPTY(&host->adapters))
+		log_warning("this host has no RDMA adapter: groups will wait for one");
+	return true;
+}
+
+void host_close(struct daemon *daemon)
+{
+	struct host *host = daemon->host;
+
+	if (!host)
+		return;
+	FOR_EACH_SAFE(adapter, &host->adapters, entry)
+		remove_adapter(host, adapter);
+	sd_event_source_disable_unref(host->link_source);
+	links_close(host->links);
+	free(host);
+}

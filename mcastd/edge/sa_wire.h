@@ -1,0 +1,13 @@
+/* The wire form of the SA requests that the daemon sends, and of their replies. */
+#pragma once
+
+#include "mcastd/core/records.h"
+
+#define MAD_SIZE 256
+
+void sa_encode(const struct sa_request *request, const struct gid *port_gid, uint32_t tid,
+	       uint8_t mad[MAD_SIZE]);
+
+/* MAD is a whole reply, of any number of segments. If this succeeds, call sa_reply_free. */
+bool sa_decode(const uint8_t *mad, size_t length, uint32_t *tid, struct sa_reply *reply);
+void sa_reply_free(struct sa_reply *reply);

@@ -1,0 +1,135 @@
+#include "mcastd/edge/umad.h"
+
+#include "lib/buffer.h"
+#include "mcastd/edge/sa_wire.h"
+
+#include <endian.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <infiniband/umad.h>
+#include <infiniband/umad_sa.h>
+#include <unistd.h>
+
+#define REPLIES_A_TURN 64
+
+/* The core sends again and gives up by itself; the kernel only has to accept a late reply. */
+#define KERNEL_TIMEOUT_MS 5000
+
+struct sa_line {
+	struct daemon *daemon;
+	const struct port_facts *port;
+	int handle, agent;
+	sd_event_source *source;
+	struct buffer outbox; /* whole MADs */
+};
+
+static void deliver(const struct sa_line *line, void *umad, int length)
+{
+	struct sa_reply reply;
+	uint32_t tid;
+
+	if (umad_status(umad) || !sa_decode(umad_get_mad(umad), (size_t)length, &tid, &reply))
+		return;
+	core_sa_reply(&line->daemon->core, line->port->id, tid, &reply);
+	sa_reply_free(&reply);
+}
+
+static bool receive(const struct sa_line *line)
+{
+	uint64_t small[(sizeof(struct ib_user_mad) + MAD_SIZE) / 8];
+	int length = MAD_SIZE, result = umad_recv(line->handle, small, &length, 0);
+	void *table;
+
+	if (result >= 0)
+		deliver(line, small, length);
+	if (result >= 0 || errno != ENOSPC)
+		return result >= 0;
+	table = allocate(1, umad_size() + (size_t)length);
+	if (umad_recv(line->handle, table, &length, 0) >= 0)
+		deliver(line, table, length);
+	free(table);
+	return false;
+}
+
+static int take_replies(sd_event_source *source, int fd, uint32_t events, void *context)
+{
+	(void)fd;
+	if (events & (EPOLLERR | EPOLLHUP))
+		return sd_event_source_set_enabled(source, SD_EVENT_OFF); /* the adapter is going */
+	for (int i = 0; i < REPLIES_A_TURN && receive(context); i++)
+		;
+	return 0;
+}
+
+struct sa_line *sa_line_open(struct daemon *daemon, const struct port_facts *port, int *error)
+{
+	struct sa_line *line;
+	int handle, agent;
+
+	/* Without the module, the library would complain on stderr at each attempt. */
+	errno = 0;
+	handle = access("/sys/class/infiniband_mad", F_OK)
+			 ? -ENOENT
+			 : umad_open_port(port->device, port->number);
+	agent = handle < 0 ? handle
+			   : umad_register(handle, UMAD_CLASS_SUBN_ADM, UMAD_SA_CLASS_VERSION,
+					   UMAD_RMPP_VERSION, NULL);
+	*error = agent >= 0 ? 0 : errno ? errno : -agent;
+	if (agent < 0) {
+		if (handle >= 0)
+			umad_close_port(handle);
+		return NULL;
+	}
+	line = allocate(1, sizeof(*line));
+	*line = (struct sa_line){
+		.daemon = daemon, .port = port, .handle = handle, .agent = agent
+	};
+	fcntl(umad_get_fd(handle), F_SETFD, FD_CLOEXEC);
+	line->source = daemon_watch(daemon, umad_get_fd(handle), PRIORITY_SA, take_replies, line);
+	return line;
+}
+
+void sa_line_close(struct sa_line *line)
+{
+	if (!line)
+		return;
+	sd_event_source_disable_unref(line->source);
+	umad_close_port(line->handle);
+	buffer_clear(&line->outbox);
+	free(line);
+}
+
+void sa_line_queue(struct sa_line *line, uint32_t tid, const struct sa_request *request)
+{
+	uint8_t mad[MAD_SIZE];
+
+	sa_encode(request, &line->port->gid, tid, mad);
+	buffer_add(&line->outbox, mad, sizeof(mad));
+}
+
+static void address_to_sa(const struct port_facts *port, void *umad)
+{
+	static const uint8_t well_known_guid[8] = { 2, 0, 0, 0, 0, 0, 0, 2 };
+	struct ib_mad_addr route = { .hop_limit = 0xff };
+
+	umad_set_addr(umad, port->sm_lid, 1, port->sm_sl, (int)UMAD_QKEY);
+	umad_set_pkey(umad, port_partition(port, PKEY_DEFAULT).index);
+	if (!port->needs_grh)
+		return;
+	memcpy(route.gid, &port->gid, 8);
+	memcpy(route.gid + 8, well_known_guid, 8);
+	umad_set_grh(umad, &route);
+}
+
+/* A request that cannot be sent is as good as lost, and the core treats it so. */
+void sa_line_send(struct sa_line *line)
+{
+	while (buffer_length(&line->outbox)) {
+		uint64_t umad[(sizeof(struct ib_user_mad) + MAD_SIZE) / 8] = { 0 };
+
+		address_to_sa(line->port, umad);
+		memcpy(umad_get_mad(umad), line->outbox.data + line->outbox.start, MAD_SIZE);
+		buffer_consume(&line->outbox, MAD_SIZE);
+		umad_send(line->handle, line->agent, umad, MAD_SIZE, KERNEL_TIMEOUT_MS, 0);
+	}
+}

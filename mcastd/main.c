@@ -1,0 +1,101 @@
+/* mcastd's command line. */
+#include "lib/client.h"
+#include "mcastd/daemon.h"
+
+#include <getopt.h>
+#include <signal.h>
+#include <sys/resource.h>
+
+#define EXIT_USAGE 2
+#define DEFAULT_CONFIG SYSCONFDIR "/mcastd.conf"
+#define DEFAULT_STATE_DIR "/run/mcastd"
+
+static const char usage[] =
+	"Usage: mcastd [-c FILE] [--socket PATH] [--state-dir DIR] [--check]\n"
+	"Holds this node's InfiniBand multicast memberships. Control it with mcastctl.\n"
+	"\n"
+	"  -c, --config FILE   the configuration (" DEFAULT_CONFIG ", which may be absent)\n"
+	"  --socket PATH       the control socket ($MCASTD_SOCKET or " DEFAULT_SOCKET ")\n"
+	"  --state-dir DIR     where holds and MLIDs outlast a restart (" DEFAULT_STATE_DIR ")\n"
+	"  --check             print the configuration in normal form, or its errors, and exit\n"
+	"  -h, --help, --version\n";
+
+static const struct option long_options[] = {
+	{ "config", required_argument, NULL, 'c' },
+	{ "socket", required_argument, NULL, 's' },
+	{ "state-dir", required_argument, NULL, 'd' },
+	{ "check", no_argument, NULL, 'k' },
+	{ "help", no_argument, NULL, 'h' },
+	{ "version", no_argument, NULL, 'V' },
+	{ 0 },
+};
+
+/* Each client and each watched process takes a descriptor. */
+static void raise_descriptor_limit(void)
+{
+	struct rlimit limit;
+
+	if (getrlimit(RLIMIT_NOFILE, &limit))
+		return;
+	limit.rlim_cur = limit.rlim_max;
+	setrlimit(RLIMIT_NOFILE, &limit);
+}
+
+static int start(const struct daemon_options *options, bool only_check)
+{
+	struct config config;
+	bool valid = config_load(&config, options->config_path, options->config_may_be_absent);
+
+	if (valid && !only_check) {
+		signal(SIGPIPE, SIG_IGN);
+		signal(SIGXFSZ, SIG_IGN);
+		raise_descriptor_limit();
+		return daemon_run(options, &config);
+	}
+	for (size_t i = 0; i < config.error_count; i++)
+		fprintf(stderr, "%s\n", config.errors[i]);
+	if (valid)
+		config_print(&config, stdout);
+	config_free(&config);
+	return valid && !fflush(stdout) ? EXIT_SUCCESS : EXIT_FAILURE;
+}
+
+int main(int argc, char **argv)
+{
+	struct daemon_options options = { DEFAULT_CONFIG, NULL, DEFAULT_STATE_DIR, true };
+	bool only_check = false;
+	int option;
+
+	while ((option = getopt_long(argc, argv, "c:h", long_options, NULL)) != -1) {
+		switch (option) {
+		case 'c':
+			options.config_path = optarg;
+			options.config_may_be_absent = false;
+			break;
+		case 's':
+			options.socket_path = optarg;
+			break;
+		case 'd':
+			options.state_dir = optarg;
+			break;
+		case 'k':
+			only_check = true;
+			break;
+		case 'h':
+			fputs(usage, stdout);
+			return EXIT_SUCCESS;
+		case 'V':
+			puts("mcastd " VERSION);
+			return EXIT_SUCCESS;
+		default:
+			fputs("Try 'mcastd --help'.\n", stderr);
+			return EXIT_USAGE;
+		}
+	}
+	if (optind < argc) {
+		fputs("mcastd: it takes no arguments; name a configuration file with -c\n", stderr);
+		return EXIT_USAGE;
+	}
+	options.socket_path = socket_path_choose(options.socket_path);
+	return start(&options, only_check);
+}

@@ -1,0 +1,8 @@
+/* Logs the changes of groups, with one line for all that change alike. */
+#pragma once
+
+#include "mcastd/daemon.h"
+
+void report_open(struct daemon *daemon);
+void report_run(struct daemon *daemon);
+void report_close(struct daemon *daemon);

@@ -1,0 +1,237 @@
+#include "mcastd/state/saved.h"
+
+static bool read_header(json_t *record, struct saved *saved, struct cause *cause)
+{
+	const char *format, *boot;
+	int version;
+
+	if (json_unpack(record, "{s:s, s:i, s:s}", "format", &format, "version", &version, "boot",
+			&boot) ||
+	    strcmp(format, "mcastd-state") != 0)
+		return fail(cause, "it is not a state file");
+	if (version != STATE_VERSION)
+		return fail(cause, "it has format version %d, and this release reads only %d",
+			    version, STATE_VERSION);
+	snprintf(saved->boot, sizeof(saved->boot), "%s", boot);
+	return true;
+}
+
+static bool read_terms(json_t *entry, struct saved_run *run, struct cause *cause)
+{
+	const char *space = json_string_value(json_object_get(entry, "space"));
+	const char *kind = json_string_value(json_object_get(entry, "kind"));
+	const char *interface, *rate, *mtu;
+	struct terms *terms = &run->terms;
+	int pkey, send_only, require_full, index;
+
+	if (json_unpack(entry, "{s:s, s:i, s:b, s:b, s:s, s:s, s:i}", "interface", &interface,
+			"pkey", &pkey, "sendOnly", &send_only, "requireFull", &require_full, "rate",
+			&rate, "mtu", &mtu, "index", &index) ||
+	    pkey < 0 || pkey > 0xffff || index < 0 || index >= JOB_GROUPS_MAX)
+		return fail(cause, "a hold is malformed");
+	*run = (struct saved_run){
+		.terms = { .pkey = (uint16_t)pkey,
+			   .send_only = send_only,
+			   .require_full = require_full },
+		.index = (unsigned)index,
+	};
+	snprintf(terms->interface, sizeof(terms->interface), "%s", interface);
+	return (!*interface || interface_check(interface, cause)) &&
+	       (!space || space_parse(space, &terms->space, cause)) &&
+	       (!kind || job_kind_parse(kind, &terms->job, cause)) &&
+	       rate_parse(rate, &terms->rate, cause) && mtu_parse(mtu, &terms->mtu, cause);
+}
+
+static bool read_runs(json_t *holds, struct saved_holder *holder, struct cause *cause)
+{
+	size_t i, j, total = 0;
+	json_t *entry, *group;
+
+	json_array_foreach(holds, i, entry) {
+		struct saved_run run;
+
+		if (!read_terms(entry, &run, cause))
+			return false;
+		json_array_foreach(json_object_get(entry, "groups"), j, group) {
+			if (!range_parse(json_is_string(group) ? json_string_value(group) : "",
+					 &run.range, cause))
+				return false;
+			total += run.range.count;
+			if (total > (size_t)2 * GROUPS_MAX)
+				return fail(cause, "a holder has too many groups");
+			holder->runs = grow(holder->runs, holder->run_count, sizeof(run));
+			holder->runs[holder->run_count++] = run;
+		}
+	}
+	return true;
+}
+
+static bool read_identity(json_t *record, struct saved_holder *holder, struct cause *cause)
+{
+	const char *kind, *job = json_string_value(json_object_get(record, "job"));
+	struct identity *who = &holder->identity;
+	json_int_t uid, started, expires;
+
+	if (json_unpack(record, "{s:s, s:I, s:i, s:I, s:I}", "holder", &kind, "uid", &uid, "pid",
+			&who->pid, "started", &started, "expires", &expires) ||
+	    uid < 0 || uid > UINT32_MAX || started < 0 || expires < 0)
+		return fail(cause, "a holder is malformed");
+	if (!strcmp(kind, "process") && started)
+		who->kind = HOLDER_PROCESS;
+	else if (!strcmp(kind, job ? "job" : "user"))
+		who->kind = job ? HOLDER_JOB : HOLDER_USER;
+	else
+		return fail(cause, "a holder is of no known kind");
+	if (job && !job_name_check(job, cause))
+		return false;
+	who->uid = (uint32_t)uid;
+	who->name = holder->name = job ? copy_text(job) : NULL;
+	holder->started = (uint64_t)started;
+	holder->expires_at = expires ? (usec)expires : NEVER;
+	if (asprintf(&holder->key, "%s %u %d %s", kind, who->uid, who->pid, job ? job : "") < 0)
+		abort();
+	return true;
+}
+
+static void holder_free(struct saved_holder *holder)
+{
+	free(holder->key);
+	free(holder->name);
+	free(holder->runs);
+	free(holder);
+}
+
+static bool read_holder(json_t *record, struct saved *saved, struct cause *cause)
+{
+	struct saved_holder *holder = allocate(1, sizeof(*holder)), *earlier;
+	json_t *holds = json_object_get(record, "holds");
+	bool valid = json_is_array(holds) ? read_identity(record, holder, cause) &&
+						    read_runs(holds, holder, cause)
+					  : fail(cause, "a holder has no list of holds");
+
+	if (valid) {
+		HASH_FIND_STR(saved->holders, holder->key, earlier);
+		if (earlier) {
+			HASH_DEL(saved->holders, earlier);
+			holder_free(earlier);
+		}
+	}
+	if (valid && holder->run_count)
+		HASH_ADD_KEYPTR(hh, saved->holders, holder->key, strlen(holder->key), holder);
+	else
+		holder_free(holder);
+	return valid;
+}
+
+static bool read_memory(json_t *record, struct group_memory *memory, struct cause *cause)
+{
+	json_int_t generation = 0, fingerprint = 0, birth = 0;
+	const char *mgid, *port, *space, *assigned = "::";
+	int pkey, mlid = 0, mtu = 0, rate = 0;
+
+	if (json_unpack(record, "{s:s, s:s, s:i, s:s, s?s, s?I, s?i, s?i, s?i, s?I, s?I}", "mgid",
+			&mgid, "port", &port, "pkey", &pkey, "space", &space, "assigned", &assigned,
+			"birth", &birth, "mlid", &mlid, "mtu", &mtu, "rate", &rate, "generation",
+			&generation, "print", &fingerprint))
+		return fail(cause, "it is neither a holder nor a group");
+	*memory = (struct group_memory){
+		.pkey = (uint16_t)pkey,
+		.mlid = (uint16_t)mlid,
+		.mtu = (uint8_t)mtu,
+		.rate = (uint8_t)rate,
+		.generation = (uint32_t)generation,
+		.fingerprint = (uint32_t)fingerprint,
+		.birth = (uint64_t)birth,
+		.is_job_assigned = json_is_true(json_object_get(record, "job")),
+		.send_only = json_is_true(json_object_get(record, "sendOnly")),
+		.lost = json_is_true(json_object_get(record, "lost")),
+		.is_owner = json_is_true(json_object_get(record, "owner")),
+		.published = json_is_true(json_object_get(record, "published")),
+	};
+	if (!gid_parse(mgid, &memory->mgid) || !gid_parse(assigned, &memory->assigned_mgid) ||
+	    !text_to_number(port, UINT64_MAX, &memory->port_guid))
+		return fail(cause, "a group is malformed");
+	return space_parse(space, &memory->space, cause);
+}
+
+static bool read_group(json_t *record, struct saved *saved, struct cause *cause)
+{
+	struct saved_group wanted = { 0 }, *group;
+
+	if (!read_memory(record, &wanted.memory, cause))
+		return false;
+	wanted.key.port_guid = wanted.memory.port_guid;
+	wanted.key.mgid = wanted.memory.mgid;
+	wanted.key.pkey = wanted.memory.pkey;
+	wanted.key.space = (uint16_t)wanted.memory.space;
+	wanted.key.is_job_assigned = wanted.memory.is_job_assigned;
+	HASH_FIND(hh, saved->groups, &wanted.key, sizeof(wanted.key), group);
+	if (group) {
+		HASH_DEL(saved->groups, group);
+		free(group);
+	}
+	if (!json_is_true(json_object_get(record, "gone"))) {
+		group = memcpy(allocate(1, sizeof(*group)), &wanted, sizeof(wanted));
+		HASH_ADD(hh, saved->groups, key, sizeof(group->key), group);
+	}
+	return true;
+}
+
+static bool read_line(const char *line, size_t length, bool is_first, struct saved *saved,
+		      struct cause *cause)
+{
+	json_t *record = json_loadb(line, length, 0, NULL);
+	bool valid;
+
+	if (!record)
+		return fail(cause, line[length - 1] == '\n' ? "it is not JSON" : "it is cut short");
+	if (is_first)
+		valid = read_header(record, saved, cause);
+	else if (json_object_get(record, "holder"))
+		valid = read_holder(record, saved, cause);
+	else
+		valid = read_group(record, saved, cause);
+	json_decref(record);
+	return valid;
+}
+
+bool saved_read(FILE *file, struct saved *saved, struct cause *cause)
+{
+	size_t capacity = 0, number = 0;
+	bool intact = true;
+	char *line = NULL;
+	ssize_t length;
+
+	*saved = (struct saved){ 0 };
+	while ((length = getline(&line, &capacity, file)) > 0) {
+		struct cause damage;
+
+		if (read_line(line, (size_t)length, !number++, saved, &damage))
+			continue;
+		if (intact)
+			intact = fail(cause, "line %zu: %s", number, damage.text);
+		if (number == 1)
+			break;
+	}
+	free(line);
+	if (intact && (ferror(file) || !number))
+		return fail(cause, ferror(file) ? "it cannot be read" : "it is empty");
+	return intact;
+}
+
+void saved_free(struct saved *saved)
+{
+	struct saved_holder *holder = saved->holders, *next_holder;
+	struct saved_group *group = saved->groups, *next_group;
+
+	HASH_CLEAR(hh, saved->holders);
+	HASH_CLEAR(hh, saved->groups);
+	for (; holder; holder = next_holder) {
+		next_holder = holder->hh.next;
+		holder_free(holder);
+	}
+	for (; group; group = next_group) {
+		next_group = group->hh.next;
+		free(group);
+	}
+}

@@ -1,0 +1,53 @@
+/* The format of the state file: see docs/state.md. */
+#pragma once
+
+#include "lib/buffer.h"
+#include "mcastd/core/memory.h"
+
+#include <stdio.h>
+
+#define STATE_VERSION 1
+
+/* Consecutive groups that a holder holds on the same terms. */
+struct saved_run {
+	struct terms terms;
+	struct range range;
+	unsigned index;
+};
+
+struct saved_holder {
+	UT_hash_handle hh;
+	char *key;
+	struct identity identity;
+	char *name;
+	uint64_t started;
+	usec expires_at;
+	struct saved_run *runs;
+	size_t run_count;
+};
+
+struct saved_group {
+	UT_hash_handle hh;
+	struct {
+		uint64_t port_guid;
+		struct gid mgid;
+		uint32_t pkey;
+		uint16_t space, is_job_assigned;
+	} key;
+	struct group_memory memory;
+};
+
+struct saved {
+	char boot[40];
+	struct saved_holder *holders;
+	struct saved_group *groups;
+};
+
+/* Each adds one line. A later line about a holder or a group replaces the earlier ones. */
+void saved_write_header(struct buffer *out, const char *boot);
+void saved_write_holder(struct buffer *out, const struct holder *holder, bool is_gone);
+void saved_write_group(struct buffer *out, const struct group_memory *memory, bool is_gone);
+
+/* If it fails, CAUSE names the first damage, and SAVED has all that could still be read. */
+bool saved_read(FILE *file, struct saved *saved, struct cause *cause);
+void saved_free(struct saved *saved);

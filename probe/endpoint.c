@@ -1,0 +1,351 @@
+#include "probe/endpoint.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <infiniband/verbs.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define RECEIVES 256
+#define SENDS 64
+#define GRH_SIZE 40
+#define MULTICAST_QPN 0xffffff
+
+struct slot {
+	uint8_t grh[GRH_SIZE];
+	uint8_t head[DATAGRAM_HEAD];
+};
+
+/* A datagram too long for its buffer would stop the QP, so the tails of all land in one place. */
+struct memory {
+	uint8_t tails[4096];
+	struct slot slots[][RECEIVES + SENDS];
+};
+
+struct device {
+	struct device *next;
+	struct ibv_context *verbs;
+	struct ibv_pd *domain;
+	struct ibv_mr *region;
+	struct memory *memory;
+	unsigned capacity;
+	uint32_t taken; /* a bit for each row of slots */
+};
+
+struct endpoint {
+	struct endpoint_place place;
+	struct device *device;
+	unsigned row;
+	struct gid own_gid;
+	struct ibv_comp_channel *channel;
+	struct ibv_cq *queue;
+	struct ibv_qp *qp;
+	bool is_attached;
+	uint16_t spent[RECEIVES]; /* slots to post again once the queue is empty */
+	size_t spent_count;
+	struct ibv_ah *routes[SENDS]; /* of the sends in flight */
+};
+
+static struct device *devices;
+
+static void device_close(struct device *device)
+{
+	struct device **place = &devices;
+
+	while (*place != device)
+		place = &(*place)->next;
+	*place = device->next;
+	if (device->region)
+		ibv_dereg_mr(device->region);
+	if (device->domain)
+		ibv_dealloc_pd(device->domain);
+	if (device->verbs)
+		ibv_close_device(device->verbs);
+	free(device->memory);
+	free(device);
+}
+
+static struct device *device_open(struct ibv_device *found, unsigned capacity)
+{
+	size_t size = sizeof(struct memory) + capacity * sizeof(struct slot[RECEIVES + SENDS]);
+	struct device *device;
+
+	for (device = devices; device; device = device->next)
+		if (device->verbs->device == found)
+			return device;
+	device = calloc(1, sizeof(*device));
+	if (!device)
+		return NULL;
+	*device =
+		(struct device){ .next = devices, .capacity = capacity, .memory = calloc(1, size) };
+	devices = device;
+	device->verbs = device->memory ? ibv_open_device(found) : NULL;
+	device->domain = device->verbs ? ibv_alloc_pd(device->verbs) : NULL;
+	if (device->domain)
+		device->region =
+			ibv_reg_mr(device->domain, device->memory, size, IBV_ACCESS_LOCAL_WRITE);
+	if (!device->region) {
+		int error = errno;
+
+		device_close(device);
+		errno = error;
+		return NULL;
+	}
+	return device;
+}
+
+static bool take_row(struct endpoint *endpoint, unsigned capacity, struct cause *cause)
+{
+	struct ibv_device **list = ibv_get_device_list(NULL), **found = list;
+	struct device *device = NULL;
+
+	while (found && *found && strcmp(ibv_get_device_name(*found), endpoint->place.device) != 0)
+		found++;
+	errno = ENODEV;
+	if (found && *found)
+		device = device_open(*found, capacity);
+	if (!device)
+		fail(cause, "cannot open %s and register memory: %m", endpoint->place.device);
+	if (list)
+		ibv_free_device_list(list);
+	if (!device)
+		return false;
+	while (endpoint->row < device->capacity && device->taken >> endpoint->row & 1)
+		endpoint->row++;
+	if (endpoint->row == device->capacity)
+		return fail(cause, "%s already serves %u interfaces", endpoint->place.device,
+			    capacity);
+	device->taken |= 1U << endpoint->row;
+	endpoint->device = device;
+	return true;
+}
+
+static struct slot *slot_at(const struct endpoint *endpoint, size_t index)
+{
+	return &endpoint->device->memory->slots[endpoint->row][index];
+}
+
+static int post_receive(struct endpoint *endpoint, size_t index)
+{
+	const struct device *device = endpoint->device;
+	struct ibv_sge parts[] = {
+		{ (uintptr_t)slot_at(endpoint, index), sizeof(struct slot), device->region->lkey },
+		{ (uintptr_t)device->memory->tails, sizeof(device->memory->tails),
+		  device->region->lkey },
+	};
+	struct ibv_recv_wr request = { .wr_id = index, .sg_list = parts, .num_sge = 2 }, *bad;
+
+	return ibv_post_recv(endpoint->qp, &request, &bad);
+}
+
+static int create_qp(struct endpoint *endpoint)
+{
+	struct ibv_context *verbs = endpoint->device->verbs;
+	struct ibv_qp_init_attr attributes = {
+		.qp_type = IBV_QPT_UD,
+		.sq_sig_all = true,
+		.cap = { .max_send_wr = SENDS,
+			 .max_recv_wr = RECEIVES,
+			 .max_send_sge = 1,
+			 .max_recv_sge = 2 },
+	};
+
+	endpoint->channel = ibv_create_comp_channel(verbs);
+	if (!endpoint->channel || fcntl(endpoint->channel->fd, F_SETFL, O_NONBLOCK))
+		return errno;
+	endpoint->queue = ibv_create_cq(verbs, RECEIVES + SENDS, NULL, endpoint->channel, 0);
+	if (!endpoint->queue)
+		return errno;
+	attributes.send_cq = attributes.recv_cq = endpoint->queue;
+	endpoint->qp = ibv_create_qp(endpoint->device->domain, &attributes);
+	return endpoint->qp ? ibv_req_notify_cq(endpoint->queue, false) : errno;
+}
+
+static int start_qp(struct endpoint *endpoint)
+{
+	const struct endpoint_place *place = &endpoint->place;
+	struct ibv_qp_attr state = {
+		.qp_state = IBV_QPS_INIT,
+		.pkey_index = place->pkey_index,
+		.port_num = place->port,
+		.qkey = place->qkey,
+	};
+	int error = ibv_modify_qp(endpoint->qp, &state,
+				  IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_QKEY);
+
+	for (size_t i = 0; i < RECEIVES && !error; i++)
+		error = post_receive(endpoint, i);
+	state.qp_state = IBV_QPS_RTR;
+	if (!error)
+		error = ibv_modify_qp(endpoint->qp, &state, IBV_QP_STATE);
+	state.qp_state = IBV_QPS_RTS;
+	return error ? error : ibv_modify_qp(endpoint->qp, &state, IBV_QP_STATE | IBV_QP_SQ_PSN);
+}
+
+static union ibv_gid verbs_gid(const struct gid *gid)
+{
+	union ibv_gid copy;
+
+	memcpy(&copy, gid, sizeof(copy));
+	return copy;
+}
+
+static bool set_up(struct endpoint *endpoint, struct cause *cause)
+{
+	const struct endpoint_place *place = &endpoint->place;
+	union ibv_gid gid = { 0 }, mgid = verbs_gid(&place->mgid);
+	int error = create_qp(endpoint);
+
+	if (!error)
+		error = start_qp(endpoint);
+	if (error == EPERM)
+		return fail(cause, "Q_Key 0x%08x is a controlled one: using it takes CAP_NET_RAW",
+			    place->qkey);
+	if (!error && place->receives_group) {
+		error = ibv_attach_mcast(endpoint->qp, &mgid, place->mlid);
+		endpoint->is_attached = !error;
+	}
+	if (error)
+		return fail(cause, "cannot set up a QP on %s: %s", place->device, strerror(error));
+	ibv_query_gid(endpoint->device->verbs, place->port, place->gid_index, &gid);
+	memcpy(&endpoint->own_gid, &gid, sizeof(gid));
+	return true;
+}
+
+struct endpoint *endpoint_open(const struct endpoint_place *place, unsigned capacity,
+			       struct cause *cause)
+{
+	struct endpoint *endpoint = calloc(1, sizeof(*endpoint));
+
+	if (!endpoint) {
+		fail(cause, "out of memory");
+		return NULL;
+	}
+	endpoint->place = *place;
+	if (take_row(endpoint, capacity, cause) && set_up(endpoint, cause))
+		return endpoint;
+	endpoint_close(endpoint);
+	return NULL;
+}
+
+void endpoint_close(struct endpoint *endpoint)
+{
+	union ibv_gid mgid;
+
+	if (!endpoint)
+		return;
+	mgid = verbs_gid(&endpoint->place.mgid);
+	if (endpoint->is_attached)
+		ibv_detach_mcast(endpoint->qp, &mgid, endpoint->place.mlid);
+	if (endpoint->qp)
+		ibv_destroy_qp(endpoint->qp);
+	for (size_t i = 0; i < SENDS; i++)
+		if (endpoint->routes[i])
+			ibv_destroy_ah(endpoint->routes[i]);
+	if (endpoint->queue)
+		ibv_destroy_cq(endpoint->queue);
+	if (endpoint->channel)
+		ibv_destroy_comp_channel(endpoint->channel);
+	if (endpoint->device && !(endpoint->device->taken &= ~(1U << endpoint->row)))
+		device_close(endpoint->device);
+	free(endpoint);
+}
+
+int endpoint_fd(const struct endpoint *endpoint)
+{
+	return endpoint->channel->fd;
+}
+
+bool endpoint_wake(struct endpoint *endpoint)
+{
+	struct ibv_cq *queue;
+	void *unused;
+
+	if (!ibv_get_cq_event(endpoint->channel, &queue, &unused))
+		ibv_ack_cq_events(queue, 1);
+	else if (errno != EAGAIN)
+		return false;
+	return !ibv_req_notify_cq(endpoint->queue, false);
+}
+
+/* On RoCE v2 an IPv4 header takes the place of the last half of the GRH. */
+static struct gid source_gid(const struct endpoint *endpoint, const struct slot *slot)
+{
+	struct gid gid = { { [10] = 0xff, 0xff } };
+
+	if (endpoint->place.mgid.bytes[0])
+		memcpy(&gid, slot->grh + 8, sizeof(gid));
+	else
+		memcpy(gid.bytes + 12, slot->grh + 32, 4);
+	return gid;
+}
+
+bool endpoint_receive(struct endpoint *endpoint, struct datagram *datagram)
+{
+	struct ibv_wc done;
+
+	while (ibv_poll_cq(endpoint->queue, 1, &done) == 1) {
+		const struct slot *slot = slot_at(endpoint, done.wr_id);
+
+		if (done.wr_id >= RECEIVES) {
+			ibv_destroy_ah(endpoint->routes[done.wr_id - RECEIVES]);
+			endpoint->routes[done.wr_id - RECEIVES] = NULL;
+			continue;
+		}
+		if (done.status != IBV_WC_SUCCESS)
+			continue;
+		endpoint->spent[endpoint->spent_count++] = (uint16_t)done.wr_id;
+		if (!(done.wc_flags & IBV_WC_GRH) || done.byte_len < GRH_SIZE)
+			continue;
+		datagram->from =
+			(struct peer){ source_gid(endpoint, slot), done.src_qp, done.slid };
+		datagram->is_from_own_port = gid_equal(&datagram->from.gid, &endpoint->own_gid);
+		datagram->length = done.byte_len - GRH_SIZE;
+		memcpy(datagram->head, slot->head, sizeof(slot->head));
+		return true;
+	}
+	/* Only now, so that a flood cannot keep the caller's loop going. */
+	while (endpoint->spent_count)
+		post_receive(endpoint, endpoint->spent[--endpoint->spent_count]);
+	return false;
+}
+
+bool endpoint_send(struct endpoint *endpoint, const struct peer *to, const void *data,
+		   size_t length)
+{
+	const struct endpoint_place *place = &endpoint->place;
+	struct peer target = to ? *to : (struct peer){ place->mgid, MULTICAST_QPN, place->mlid };
+	struct ibv_ah_attr route = {
+		.grh = { .dgid = verbs_gid(&target.gid),
+			 .sgid_index = place->gid_index,
+			 .hop_limit = 16 },
+		.dlid = target.lid,
+		.sl = place->sl,
+		.static_rate = (uint8_t)mbps_to_ibv_rate((int)(place->rate * 1000)),
+		.is_global = true,
+		.port_num = place->port,
+	};
+	struct ibv_sge part = { .length = (uint32_t)length,
+				.lkey = endpoint->device->region->lkey };
+	struct ibv_send_wr request = { .sg_list = &part, .num_sge = 1, .opcode = IBV_WR_SEND },
+			   *bad;
+	size_t index = 0;
+
+	while (index < SENDS && endpoint->routes[index])
+		index++;
+	errno = ENOBUFS;
+	request.wr.ud.ah = index < SENDS ? ibv_create_ah(endpoint->device->domain, &route) : NULL;
+	if (!request.wr.ud.ah)
+		return false;
+	request.wr_id = RECEIVES + index;
+	request.wr.ud.remote_qpn = target.qpn;
+	request.wr.ud.remote_qkey = place->qkey;
+	part.addr = (uintptr_t)memcpy(slot_at(endpoint, request.wr_id)->head, data, length);
+	errno = ibv_post_send(endpoint->qp, &request, &bad);
+	if (!errno) {
+		endpoint->routes[index] = request.wr.ud.ah;
+		return true;
+	}
+	ibv_destroy_ah(request.wr.ud.ah);
+	return false;
+}
