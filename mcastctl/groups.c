@@ -1,0 +1,129 @@
+#include "mcastctl/groups.h"
+
+#include "lib/address.h"
+#include "mcastctl/output.h"
+#include "mcastctl/table.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+struct sortable {
+	json_t *group;
+	const char *interface, *space;
+	struct address address;
+};
+
+int groups_collect(const struct mcast_group *group, void *array)
+{
+	return json_array_append(array, group_as_json(group));
+}
+
+static int compare(const void *left, const void *right)
+{
+	const struct sortable *a = left, *b = right;
+	int order = strverscmp(a->interface, b->interface);
+
+	if (!order)
+		order = strcmp(a->space, b->space);
+	return order ? order : address_compare(&a->address, &b->address);
+}
+
+void groups_sort(json_t *groups)
+{
+	size_t count = json_array_size(groups);
+	struct sortable *items = calloc(count + 1, sizeof(*items));
+
+	if (!items)
+		return;
+	for (size_t i = 0; i < count; i++) {
+		json_t *group = json_incref(json_array_get(groups, i));
+		struct range range = { 0 };
+		struct cause unused;
+
+		range_parse(text_of(group, "group"), &range, &unused);
+		items[i] = (struct sortable){ group, text_of(group, "interface"),
+					      text_of(group, "space"), range.first };
+	}
+	qsort(items, count, sizeof(*items), compare);
+	for (size_t i = 0; i < count; i++)
+		json_array_set_new(groups, i, items[i].group);
+	free(items);
+}
+
+void groups_print_table(const json_t *groups)
+{
+	const json_t *group;
+	struct table table;
+	size_t i;
+
+	table_begin(&table,
+		    "GROUP INTERFACE SPACE STATE MGID MLID MEMBER REJOINS KEPT OUTAGE HOLDS");
+	json_array_foreach(groups, i, group) {
+		const char *reason = text_of(group, "reason");
+		const json_t *outage = json_object_get(group, "lastOutage");
+
+		table_add_fields(&table, group, "group interface space");
+		if (*reason)
+			table_addf(&table, "%s (%s)", text_of(group, "state"), reason);
+		else
+			table_add_fields(&table, group, "state");
+		table_add_fields(&table, group, "mgid mlid");
+		if (json_is_true(json_object_get(group, "sendOnly")))
+			table_addf(&table, "%s,send-only", show(group, "membership"));
+		else
+			table_add_fields(&table, group, "membership");
+		table_add_fields(&table, group, "rejoins mlidKept");
+		if (json_is_number(outage))
+			table_addf(&table, "%.2fs", json_number_value(outage));
+		else
+			table_add(&table, "-");
+		table_add_fields(&table, group, "holds");
+	}
+	table_end(&table);
+}
+
+/* NOTES maps each text to the number of groups that it is about, and the first of them. */
+static void add_note(json_t *notes, const json_t *group, json_t *text)
+{
+	json_t *note = json_object_get(notes, json_string_value(text));
+
+	if (note)
+		json_integer_set(json_array_get(note, 0),
+				 json_integer_value(json_array_get(note, 0)) + 1);
+	else
+		json_object_set_new(notes, json_string_value(text),
+				    json_pack("[i, s]", 1, show(group, "group")));
+	json_decref(text);
+}
+
+void groups_print_notes(const json_t *groups, bool warn_of_limited)
+{
+	json_t *notes = json_object(), *note;
+	const json_t *group;
+	const char *text;
+	size_t i;
+
+	json_array_foreach(groups, i, group) {
+		if (*text_of(group, "reason"))
+			add_note(notes, group,
+				 json_sprintf("%s: %s", text_of(group, "reason"),
+					      text_of(group, "detail")));
+		else if (warn_of_limited && !strcmp(text_of(group, "membership"), "limited"))
+			add_note(notes, group,
+				 json_sprintf("warning: %s is a limited (partial) member of "
+					      "partition %s, "
+					      "so it reaches only full members",
+					      text_of(group, "interface"), text_of(group, "pkey")));
+	}
+	json_object_foreach(notes, text, note) {
+		json_int_t others = json_integer_value(json_array_get(note, 0)) - 1;
+		const char *first = json_string_value(json_array_get(note, 1));
+
+		if (others)
+			print_note("%s and %" JSON_INTEGER_FORMAT " more: %s", first, others, text);
+		else
+			print_note("%s: %s", strcmp(first, "-") ? first : "the assigned group",
+				   text);
+	}
+	json_decref(notes);
+}

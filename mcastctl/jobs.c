@@ -1,0 +1,186 @@
+/* alloc, env, release and run. */
+#include "mcastctl/groups.h"
+#include "mcastctl/output.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+/* As shells have them. */
+enum { EXIT_CANNOT_RUN = 126, EXIT_NOT_FOUND = 127 };
+
+static const struct {
+	const char *name, *field;
+	bool for_each_group;
+} variable_table[] = {
+	{ "MCAST_ADDR", "group", true },
+	{ "MCAST_MGID", "mgid", true },
+	{ "MCAST_MLID", "mlid", true },
+	{ "MCAST_INTERFACE", "interface", false },
+	{ "MCAST_PKEY", "pkey", false },
+	{ "MCAST_PKEY_INDEX", "pkeyIndex", false },
+	{ "MCAST_GID_INDEX", "gidIndex", false },
+	{ "MCAST_QKEY", "qkey", false },
+	{ "MCAST_SL", "sl", false },
+	{ "MCAST_MTU", "mtu", false },
+	{ "MCAST_RATE", "rate", false },
+};
+
+static const char *value_of(const json_t *group, const char *field)
+{
+	return json_is_null(json_object_get(group, field)) ? "" : show(group, field);
+}
+
+/* Where the groups differ, the least MTU and rate suit them all. */
+static const json_t *representative(const json_t *groups, const char *field)
+{
+	const json_t *least = json_array_get(groups, 0), *group;
+	size_t i;
+
+	json_array_foreach(groups, i, group)
+		if (json_number_value(json_object_get(group, field)) <
+		    json_number_value(json_object_get(least, field)))
+			least = group;
+	return least;
+}
+
+/* What is not known is empty. */
+static json_t *make_variables(const char *job, const json_t *groups)
+{
+	const json_t *first = json_array_get(groups, 0), *group;
+	json_t *variables = json_pack("{s:s}", "MCAST_JOB", job);
+	size_t index;
+
+	for (size_t i = 0; i < COUNT_OF(variable_table); i++) {
+		const char *field = variable_table[i].field;
+		struct buffer value = { 0 };
+
+		if (variable_table[i].for_each_group)
+			json_array_foreach(groups, index, group)
+				buffer_printf(&value, "%s%s", index ? "," : "",
+					      value_of(group, field));
+		else
+			buffer_printf(&value, "%s", value_of(representative(groups, field), field));
+		json_object_set_new(variables, variable_table[i].name,
+				    json_stringn(value.data, buffer_length(&value)));
+		buffer_clear(&value);
+	}
+	json_object_set_new(variables, "MCAST_DEVICE",
+			    *text_of(first, "device") ? json_sprintf("%s:%s", show(first, "device"),
+								     show(first, "port"))
+						      : json_string(""));
+	return variables;
+}
+
+static void print_for_shell(const char *text)
+{
+	static const char plain[] =
+		"abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_.,:-";
+
+	if (!text[strspn(text, plain)]) {
+		fputs(text, stdout);
+		return;
+	}
+	putchar('\'');
+	for (; *text; text++)
+		if (*text == '\'')
+			fputs("'\\''", stdout);
+		else
+			putchar(*text);
+	putchar('\'');
+}
+
+/* Slurm takes the rest of the line as the value. A job's name has no line break. */
+static void print_variables(const struct invocation *call, json_t *groups)
+{
+	json_t *variables = make_variables(call->arguments[0], groups), *value;
+	const char *name;
+
+	if (call->json) {
+		print_json(json_pack("{s:O, s:o}", "groups", groups, "variables", variables));
+		return;
+	}
+	json_object_foreach(variables, name, value) {
+		printf("export %s=", name);
+		if (call->format == FORMAT_SLURM)
+			fputs(json_string_value(value), stdout);
+		else
+			print_for_shell(json_string_value(value));
+		putchar('\n');
+	}
+	json_decref(variables);
+}
+
+typedef int job_call(struct mcast *handle, const char *job, const struct mcast_options *options,
+		     mcast_callback *callback, void *context);
+
+static int print_job(struct invocation *call, job_call *fetch)
+{
+	json_t *groups = json_array();
+	int status = report(call, fetch(call->handle, call->arguments[0], &call->options,
+					groups_collect, groups));
+
+	if (!status) {
+		print_variables(call, groups);
+		groups_print_notes(groups, fetch == mcast_alloc);
+	}
+	json_decref(groups);
+	return status;
+}
+
+int verb_alloc(struct invocation *call)
+{
+	return print_job(call, mcast_alloc);
+}
+
+int verb_env(struct invocation *call)
+{
+	return print_job(call, mcast_lookup);
+}
+
+int verb_release(struct invocation *call)
+{
+	json_t *remaining = json_array();
+	int status = report(call, mcast_release(call->handle, call->arguments[0], &call->options,
+						groups_collect, remaining));
+	json_int_t dropped =
+		json_integer_value(json_object_get(call->handle->last_reply, "dropped"));
+
+	if (!status && call->json)
+		print_json(json_pack("{s:I, s:O}", "dropped", dropped, "groups", remaining));
+	else if (!status && json_array_size(remaining))
+		print_note(
+			"processes started by 'run' still hold the job's groups, until they end");
+	else if (!status && !dropped)
+		print_note("the job held no group on this node");
+	json_decref(remaining);
+	return status;
+}
+
+/* The command takes this process's place, so its exit status and its signals need no passing on. */
+int verb_run(struct invocation *call)
+{
+	json_t *groups = json_array(), *variables, *value;
+	struct cause cause;
+	const char *name;
+	int status;
+
+	call->options.flags |= MCAST_UNTIL_EXIT;
+	status = report(call, mcast_alloc(call->handle, call->arguments[0], &call->options,
+					  groups_collect, groups));
+	if (!status) {
+		groups_print_notes(groups, true);
+		variables = make_variables(call->arguments[0], groups);
+		json_object_foreach(variables, name, value)
+			setenv(name, json_string_value(value), true);
+		execvp(call->command[0], call->command);
+		status = errno == ENOENT ? EXIT_NOT_FOUND : EXIT_CANNOT_RUN;
+		fail(&cause, "cannot run %s: %m", call->command[0]);
+		print_error(call, "system", cause.text, NULL);
+		json_decref(variables);
+	}
+	json_decref(groups);
+	return status;
+}

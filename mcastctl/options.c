@@ -1,0 +1,272 @@
+#include "mcastctl/options.h"
+
+#include "lib/job.h"
+#include "lib/values.h"
+
+#include <getopt.h>
+#include <pwd.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define OPTION_BASE 256
+
+enum option_id {
+	INTERFACE,
+	PKEY,
+	SPACE,
+	SCOPE,
+	SEND_ONLY,
+	REQUIRE_FULL,
+	RATE,
+	MTU,
+	TIMEOUT,
+	NO_WAIT,
+	COUNT,
+	IPV4,
+	ASSIGNED,
+	FOLLOW,
+	TTL,
+	USER,
+	FORMAT,
+	EXPECT,
+	INTERVAL,
+	JSON,
+	SOCKET,
+	HELP,
+	SHOW_VERSION,
+	OPTION_COUNT,
+};
+
+static const struct {
+	const char *name, *value, *help;
+} table[OPTION_COUNT] = {
+	[INTERFACE] = { "interface", "IF", "the interface" },
+	[PKEY] = { "pkey", "P", "the partition, such as 0x8010 or 0x10" },
+	[SPACE] = { "space", "S",
+		    "ipoib, as IP sockets map groups, or udp, as rdma_cm programs do" },
+	[SCOPE] = { "scope", "N", "the scope of the partition's broadcast group (2)" },
+	[SEND_ONLY] = { "send-only", NULL, "join as a send-only full member" },
+	[REQUIRE_FULL] = { "require-full", NULL,
+			   "wait while the port is a limited (partial) member" },
+	[RATE] = { "rate", "R", "of a udp group that this creates: port, partition or Gb/s" },
+	[MTU] = { "mtu", "M", "of a udp group that this creates: port, partition or bytes" },
+	[TIMEOUT] = { "timeout", "SECONDS", "how long to wait" },
+	[NO_WAIT] = { "no-wait", NULL, "return at once, and keep the hold whatever happens" },
+	[COUNT] = { "count", "N", "how many" },
+	[IPV4] = { "ipv4", NULL, "derive IPv4 groups, as RoCE v2 needs; they collide more often" },
+	[ASSIGNED] = { "assigned", NULL,
+		       "have the SA assign the groups, and publish them (on one node)" },
+	[FOLLOW] = { "follow", NULL, "join the groups that another node has with --assigned" },
+	[TTL] = { "ttl", "SECONDS", "release after this long (root: never; others: 24 hours)" },
+	[USER] = { "user", "U", "act for this user, by name or number" },
+	[FORMAT] = { "format", "F", "sh, for eval, or slurm, for a TaskProlog" },
+	[EXPECT] = { "expect", "N", "fail unless this many peers answer (1)" },
+	[INTERVAL] = { "interval", "SECONDS", "between probes (0.2), or between reports (1)" },
+	[JSON] = { "json", NULL, "print JSON" },
+	[SOCKET] = { "socket", "PATH",
+		     "the daemon's socket ($MCASTD_SOCKET or " DEFAULT_SOCKET ")" },
+	[HELP] = { "help", NULL, "print this help" },
+	[SHOW_VERSION] = { "version", NULL, "print the version" },
+};
+
+static bool is_listed(const char *words, const char *word)
+{
+	for (const char *at = words; (at = strstr(at, word)); at++)
+		if ((at == words || at[-1] == ' ') && strchr(" ", at[strlen(word)]))
+			return true;
+	return false;
+}
+
+static bool is_allowed(const char *allowed, enum option_id id)
+{
+	return is_listed(allowed, table[id].name) || is_listed(COMMON_OPTIONS, table[id].name);
+}
+
+void options_print_help(const char *allowed, FILE *out)
+{
+	for (enum option_id id = 0; id < OPTION_COUNT; id++) {
+		char form[40];
+
+		snprintf(form, sizeof(form), "%s--%s %s",
+			 id == INTERFACE ? "-i, "
+			 : id == HELP	 ? "-h, "
+					 : "",
+			 table[id].name, table[id].value ? table[id].value : "");
+		if (is_allowed(allowed, id))
+			fprintf(out, "  %-20s %s\n", form, table[id].help);
+	}
+}
+
+static bool read_number(enum option_id id, const char *text, unsigned least, unsigned most,
+			unsigned *number, struct cause *cause)
+{
+	uint64_t read;
+
+	if (!text_to_number(text, most, &read) || read < least)
+		return fail(cause, "--%s takes a whole number from %u to %u, not '%s'",
+			    table[id].name, least, most, text);
+	*number = (unsigned)read;
+	return true;
+}
+
+static bool read_seconds(enum option_id id, const char *text, double *seconds, struct cause *cause)
+{
+	char *end;
+
+	*seconds = strtod(text, &end);
+	if (*end || !(*seconds >= 0.001 && *seconds <= TIMEOUT_MAX))
+		return fail(cause, "--%s takes seconds from 0.001 to %g, not '%s'", table[id].name,
+			    TIMEOUT_MAX, text);
+	return true;
+}
+
+static bool read_user(const char *text, struct mcast_options *options, struct cause *cause)
+{
+	const struct passwd *entry;
+	uint64_t uid;
+
+	options->flags |= MCAST_FOR_USER;
+	if (text_to_number(text, UINT32_MAX - 1, &uid)) {
+		options->uid = (uint32_t)uid;
+		return true;
+	}
+	entry = getpwnam(text);
+	if (!entry)
+		return fail(cause, "this host has no user named '%s'", text);
+	options->uid = entry->pw_uid;
+	return true;
+}
+
+static bool read_kind(const char *kind, struct mcast_options *options, struct cause *cause)
+{
+	if (options->kind && strcmp(options->kind, kind) != 0)
+		return fail(cause, "--%s and --%s exclude each other", options->kind, kind);
+	options->kind = kind;
+	return true;
+}
+
+static bool read_pkey(const char *text, unsigned *pkey, struct cause *cause)
+{
+	uint16_t read = 0;
+	bool valid = pkey_parse(text, &read, cause);
+
+	*pkey = read;
+	return valid;
+}
+
+/* Values that are passed on as text are checked by the library. */
+static bool apply(enum option_id id, const char *text, struct parsing *parsing,
+		  struct invocation *call, struct cause *cause)
+{
+	struct mcast_options *options = &call->options;
+
+	switch (id) {
+	case INTERFACE:
+		options->interface = text;
+		return interface_check(text, cause);
+	case PKEY:
+		return read_pkey(text, &options->pkey, cause);
+	case SPACE:
+		options->space = text;
+		break;
+	case SCOPE:
+		return read_number(id, text, 1, 15, &options->scope, cause);
+	case SEND_ONLY:
+		options->flags |= MCAST_SEND_ONLY;
+		break;
+	case REQUIRE_FULL:
+		options->flags |= MCAST_REQUIRE_FULL;
+		break;
+	case NO_WAIT:
+		options->flags |= MCAST_NO_WAIT;
+		break;
+	case RATE:
+		options->rate = text;
+		break;
+	case MTU:
+		options->mtu = text;
+		break;
+	case TIMEOUT:
+		return read_seconds(id, text, &options->timeout, cause);
+	case INTERVAL:
+		return read_seconds(id, text, &call->interval, cause);
+	case COUNT:
+		return read_number(id, text, 1,
+				   is_listed(parsing->allowed, "ttl") ? JOB_GROUPS_MAX : 100000,
+				   &options->count, cause);
+	case IPV4:
+	case ASSIGNED:
+	case FOLLOW:
+		return read_kind(table[id].name, options, cause);
+	case TTL:
+		return read_number(id, text, 1, 10 * 365 * 86400, &options->ttl, cause);
+	case USER:
+		return read_user(text, options, cause);
+	case FORMAT:
+		call->format = strcmp(text, "slurm") ? FORMAT_SH : FORMAT_SLURM;
+		return call->format == FORMAT_SLURM || !strcmp(text, "sh") ||
+		       fail(cause, "--format takes sh or slurm, not '%s'", text);
+	case EXPECT:
+		call->has_expect = true;
+		return read_number(id, text, 0, 65535, &call->expect, cause);
+	case JSON:
+		call->json = true;
+		break;
+	case SOCKET:
+		call->socket_path = text;
+		break;
+	case HELP:
+		parsing->wants_help = true;
+		break;
+	default:
+		parsing->wants_version = true;
+	}
+	return true;
+}
+
+static bool take_option(int found, const char *word, struct parsing *parsing,
+			struct invocation *call, struct cause *cause)
+{
+	enum option_id id = found == 'i'   ? INTERFACE
+			    : found == 'h' ? HELP
+					   : (enum option_id)(found - OPTION_BASE);
+
+	if (found == ':')
+		return fail(cause, "%s needs a value", word);
+	if (found == '?')
+		return fail(cause, "unknown option '%s'", word);
+	if (!is_allowed(parsing->allowed, id))
+		return fail(cause, "--%s is not an option %s", table[id].name,
+			    parsing->stop_at_argument ? "before the verb" : "of this verb");
+	return apply(id, optarg, parsing, call, cause);
+}
+
+bool options_parse(struct parsing *parsing, struct invocation *call, struct cause *cause)
+{
+	struct option known[OPTION_COUNT + 1] = { 0 };
+	char **argv = parsing->next - 1;
+	int argc = 1, found, at = 1;
+
+	for (int id = 0; id < OPTION_COUNT; id++)
+		known[id] = (struct option){ table[id].name, table[id].value != NULL, NULL,
+					     OPTION_BASE + id };
+	while (argv[argc])
+		argc++;
+	optind = 0;
+	opterr = 0;
+	for (; (found = getopt_long(argc, argv, parsing->stop_at_argument ? "+:i:h" : "-:i:h",
+				    known, NULL)) != -1;
+	     at = optind) {
+		if (found == 1)
+			call->arguments[call->argument_count++] = optarg;
+		else if (!take_option(found, argv[at], parsing, call, cause))
+			return false;
+	}
+	parsing->next = argv + optind;
+	if (parsing->takes_command)
+		call->command = parsing->next;
+	else if (!parsing->stop_at_argument)
+		while (*parsing->next)
+			call->arguments[call->argument_count++] = *parsing->next++;
+	return true;
+}

@@ -1,0 +1,83 @@
+#include "mcastctl/output.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+
+void print_json(json_t *value)
+{
+	json_dumpf(value, stdout, JSON_REAL_PRECISION(12));
+	putchar('\n');
+	json_decref(value);
+}
+
+void print_note(const char *format, ...)
+{
+	char raw[2048], safe[sizeof(raw)];
+	va_list arguments;
+
+	va_start(arguments, format);
+	vsnprintf(raw, sizeof(raw), format, arguments);
+	va_end(arguments);
+	fflush(stdout);
+	fprintf(stderr, "mcastctl: %s\n", text_escape(raw, safe, sizeof(safe)));
+}
+
+void print_error(const struct invocation *call, const char *reason, const char *detail,
+		 json_t *fields)
+{
+	static const char *const plain[] = { "usage", "invalid-argument", "no-daemon", "system" };
+	bool names_reason = true;
+
+	if (call->json) {
+		json_t *answer =
+			json_pack("{s:{s:s, s:s}}", "error", "reason", reason, "detail", detail);
+
+		json_object_update(answer, fields);
+		json_decref(fields);
+		print_json(answer);
+		return;
+	}
+	json_decref(fields);
+	for (size_t i = 0; i < COUNT_OF(plain); i++)
+		names_reason &= strcmp(reason, plain[i]) != 0;
+	print_note("%s%s%s", names_reason ? reason : "", names_reason ? ": " : "", detail);
+}
+
+int report(const struct invocation *call, int status)
+{
+	if (status)
+		print_error(call, mcast_reason(call->handle), mcast_detail(call->handle), NULL);
+	return status;
+}
+
+int ask(const struct invocation *call, const char *method, json_t *parameters)
+{
+	return client_call(call->handle, method, parameters ? parameters : json_object(),
+			   DAEMON_PATIENCE, NULL, NULL);
+}
+
+const char *text_of(const json_t *object, const char *key)
+{
+	const char *text = json_string_value(json_object_get(object, key));
+
+	return text ? text : "";
+}
+
+const char *show(const json_t *object, const char *key)
+{
+	static char texts[8][32];
+	static size_t next;
+	const json_t *value = json_object_get(object, key);
+	char *text = texts[next++ % COUNT_OF(texts)];
+
+	if (json_is_string(value))
+		return json_string_value(value);
+	if (json_is_boolean(value))
+		return json_is_true(value) ? "yes" : "no";
+	if (json_is_integer(value))
+		snprintf(text, sizeof(*texts), "%" JSON_INTEGER_FORMAT, json_integer_value(value));
+	else if (json_is_real(value))
+		snprintf(text, sizeof(*texts), "%g", json_real_value(value));
+	return json_is_number(value) ? text : "-";
+}

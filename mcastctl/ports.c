@@ -1,0 +1,44 @@
+#include "mcastctl/output.h"
+#include "mcastctl/table.h"
+
+#include <stdio.h>
+
+static void add_port(struct table *table, const json_t *port, const json_t *partition)
+{
+	table_addf(table, "%s:%s", show(port, "device"), show(port, "port"));
+	table_add_fields(table, port, "linkLayer state");
+	table_addf(table, "%s Gb/s (%sx)", show(port, "rate"), show(port, "lanes"));
+	table_add_fields(table, port, "mtu lid smLid");
+	table_add_fields(table, partition, "pkey");
+	table_addf(table, "%s%s", show(partition, "membership"),
+		   json_is_true(json_object_get(partition, "both")) ? " (both forms)" : "");
+	table_add_fields(table, partition, "interfaces");
+}
+
+int verb_ports(struct invocation *call)
+{
+	int status = report(call, ask(call, "Ports", NULL));
+	const json_t *ports = json_object_get(call->handle->last_reply, "ports"), *port;
+	struct table table;
+	size_t i;
+
+	if (status)
+		return status;
+	if (call->json) {
+		print_json(json_incref(call->handle->last_reply));
+		return MCAST_OK;
+	}
+	if (!json_array_size(ports)) {
+		puts("This host has no RDMA adapter.");
+		return MCAST_OK;
+	}
+	table_begin(&table, "PORT LINK STATE RATE MTU LID SM-LID PARTITION MEMBER INTERFACES");
+	json_array_foreach(ports, i, port) {
+		const json_t *partitions = json_object_get(port, "partitions");
+
+		for (size_t j = 0; !j || j < json_array_size(partitions); j++)
+			add_port(&table, port, json_array_get(partitions, j));
+	}
+	table_end(&table);
+	return MCAST_OK;
+}

@@ -1,0 +1,46 @@
+#include "mcastctl/output.h"
+
+#include <stdio.h>
+#include <time.h>
+
+static void print_change(const json_t *group)
+{
+	char line[2048], safe[sizeof(line)];
+	time_t now = time(NULL);
+	struct tm local;
+
+	strftime(line, sizeof(line), "%T ", localtime_r(&now, &local));
+	text_append(line, sizeof(line), "%s %s %s %s", show(group, "group"),
+		    show(group, "interface"), show(group, "space"), show(group, "state"));
+	if (*text_of(group, "reason"))
+		text_append(line, sizeof(line), " (%s): %s", show(group, "reason"),
+			    show(group, "detail"));
+	if (*text_of(group, "qkey")) {
+		text_append(line, sizeof(line),
+			    " mgid=%s mlid=%s member=%s generation=%s holds=%zu",
+			    show(group, "mgid"), show(group, "mlid"), show(group, "membership"),
+			    show(group, "generation"),
+			    json_array_size(json_object_get(group, "holds")));
+		if (json_integer_value(json_object_get(group, "rejoins")))
+			text_append(line, sizeof(line), " rejoins=%s mlid-kept=%s outage=%ss",
+				    show(group, "rejoins"), show(group, "mlidKept"),
+				    show(group, "lastOutage"));
+	}
+	puts(text_escape(line, safe, sizeof(safe)));
+}
+
+static int take_change(const struct mcast_group *group, void *context)
+{
+	const struct invocation *call = context;
+
+	if (call->json)
+		print_json(json_incref(group_as_json(group)));
+	else
+		print_change(group_as_json(group));
+	return fflush(stdout);
+}
+
+int verb_watch(struct invocation *call)
+{
+	return report(call, mcast_watch(call->handle, take_change, call));
+}
