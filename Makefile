@@ -65,5 +65,6 @@ endef
 build-deps:
 	$(call install_packages,packages.txt)
 
+-include install.mk
 include tests/tests.mk
 -include $(shell find $(BUILD) -name '*.d' 2>/dev/null)

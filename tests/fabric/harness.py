@@ -1,0 +1,351 @@
+"""Drives the lab from inside its guest, and asks witnesses that are not the product."""
+
+import json
+import os
+import re
+import signal
+import socket
+import subprocess
+import time
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+
+ROOT = Path(__file__).resolve().parents[2]
+BUILD = Path(os.environ.get("MCASTD_BUILD", ROOT / "build")).resolve()
+MCASTD, MCASTCTL = str(BUILD / "mcastd"), str(BUILD / "mcastctl")
+BARE, PUMP = str(BUILD / "tools/bare"), str(BUILD / "tools/pump")
+DEFAULT_PARTITION = "Default=0x7fff, ipoib : ALL=full;"
+BROADCAST = "ff12:401b:ffff::ffff:ffff"
+
+# What IPoIB joins by itself: broadcast, all hosts, routers, MLD and solicited-node groups.
+IPOIB_OWN = re.compile(r"ff12:[46]01b:\w+::(ffff:ffff|1|2|16|1:ff\w\w:\w+)")
+
+T = TypeVar("T")
+Json = dict[str, Any]
+
+
+def wait_for(condition: Callable[[], T], what: str = "", timeout: float = 60) -> T:
+    """Returns the first true result. A failed assertion counts as false until time runs out."""
+    deadline = time.monotonic() + timeout
+    while True:
+        late = time.monotonic() > deadline
+        try:
+            if result := condition():
+                return result
+        except AssertionError:
+            if late:
+                raise
+        assert not late, f"gave up waiting for {what or condition}"
+        time.sleep(0.05)
+
+
+def run(*command: object, check: bool = True, **options: Any) -> subprocess.CompletedProcess[str]:
+    options.setdefault("timeout", 120)
+    done = subprocess.run([str(word) for word in command], capture_output=True, text=True,
+                          **options)
+    assert not check or done.returncode == 0, f"{command}: {done.stdout}{done.stderr}"
+    return done
+
+
+def parse_records(text: str) -> Iterator[dict[str, str]]:
+    for record in text.split("dump:")[1:]:
+        yield dict(re.findall(r"(\w+)\.\.+(.*)", record))
+
+
+@dataclass(frozen=True)
+class Counters:
+    joins: int
+    leaves: int
+    others: int
+
+    def __sub__(self, earlier: "Counters") -> "Counters":
+        return Counters(self.joins - earlier.joins, self.leaves - earlier.leaves,
+                        self.others - earlier.others)
+
+    @property
+    def total(self) -> int:
+        return self.joins + self.leaves + self.others
+
+
+class Program:
+    """A process in the background, with its output in a file."""
+
+    def __init__(self, command: Iterable[object], log: Path, **options: Any):
+        self.log = log
+        with log.open("w") as output:
+            self.process = subprocess.Popen([str(word) for word in command], stdout=output,
+                                            stderr=subprocess.STDOUT, **options)
+
+    @property
+    def output(self) -> str:
+        return self.log.read_text(errors="replace")
+
+    def wait_for_output(self, text: str, count: int = 1, timeout: float = 60) -> None:
+        def has_printed() -> bool:
+            ended = self.process.poll() is not None
+            if self.output.count(text) >= count:
+                return True
+            if ended:
+                raise RuntimeError(f"{self.process.args!r} ended with: {self.output}")
+            return False
+        wait_for(has_printed, f"'{text}' from {self.process.args!r}", timeout)
+
+    def stop(self, how: int = signal.SIGKILL) -> int:
+        self.process.send_signal(how)
+        self.process.send_signal(signal.SIGCONT)
+        return self.process.wait(120)
+
+
+class Node:
+    def __init__(self, lab: "Lab", number: int):
+        self.lab, self.number = lab, number
+        self.folder = Path(f"/run/lab/node{number}")
+        self.config = Path(f"/run/lab/node{number}.conf")
+        self.socket = str(self.folder / "mcastd.sock")
+        self.daemon: Program | None = None
+
+    def gid(self, port: int = 1) -> str:
+        return f"fe80::14:500:0:{self.number + 1:x}{port:02x}"
+
+    def run(self, *command: object, **options: Any) -> subprocess.CompletedProcess[str]:
+        return run("on", self.number, *command, **options)
+
+    def spawn(self, *command: object, **options: Any) -> Program:
+        return self.lab.spawn("on", self.number, *command, **options)
+
+    def ip(self, *commands: str) -> None:
+        run("ip", "-n", f"node{self.number}", "-batch", "-", input="\n".join(commands) + "\n")
+
+    def add_child(self, pkey: int) -> str:
+        name = f"ib0.{pkey:04x}"
+        self.ip(f"link add link ib0 name {name} type ipoib pkey {pkey:#x}", f"link set {name} up")
+        self.lab.undo(lambda: self.run("ip", "link", "delete", name, check=False))
+        return name
+
+    def hold(self, *groups: str, space: str = "udp", interface: str = "ib0",
+             rejoin: bool = False) -> Program:
+        """Another program, which joins through rdma_cm."""
+        program = self.spawn(BARE, "-rv" if rejoin else "-v", interface, space, *groups)
+        program.wait_for_output("joined")
+        return program
+
+    # The product.
+
+    def start(self, config: str | None = "", prefix: Iterable[object] = ()) -> "Node":
+        if config is not None:
+            self.config.write_text(config)
+        self.daemon = self.spawn(*prefix, MCASTD, "-c", self.config)
+        self.daemon.wait_for_output("is ready")
+        return self
+
+    def stop(self, how: int = signal.SIGTERM) -> None:
+        assert self.daemon
+        daemon, self.daemon = self.daemon, None
+        assert daemon.stop(how) == (-how if how == signal.SIGKILL else 0), daemon.output
+
+    @property
+    def pid(self) -> int:
+        assert self.daemon
+        return self.daemon.process.pid
+
+    @property
+    def log(self) -> str:
+        assert self.daemon
+        return self.daemon.output
+
+    def ctl(self, *arguments: object, **options: Any) -> subprocess.CompletedProcess[str]:
+        return run(MCASTCTL, "--socket", self.socket, *arguments, **options)
+
+    def json(self, *arguments: object, status: int = 0) -> Any:
+        done = self.ctl("--json", *arguments, check=False)
+        assert done.returncode == status, done.stdout + done.stderr
+        return json.loads(done.stdout)
+
+    def join(self, *arguments: object) -> Any:
+        return self.json("join", "--timeout", 60, *arguments)["groups"][0]
+
+    def call(self, method: str, **parameters: object) -> Any:
+        """Straight over the socket, which is much quicker than starting a program here."""
+        with socket.socket(socket.AF_UNIX) as connection:
+            connection.connect(self.socket)
+            call = {"method": f"io.mcastd.{method}", "parameters": parameters}
+            connection.sendall(json.dumps(call).encode() + b"\0")
+            connection.shutdown(socket.SHUT_WR)
+            reply = json.loads(connection.makefile("rb").read()[:-1])
+        assert "error" not in reply, reply
+        return reply["parameters"]
+
+    def groups(self) -> Any:
+        return self.call("List")["groups"]
+
+    def metric(self, name: str, **labels: str) -> float:
+        metric = next(m for m in self.call("Metrics")["metrics"] if m["name"] == f"mcastd_{name}")
+        return float(sum(sample["value"] for sample in metric["samples"]
+                         if labels.items() <= sample["labels"].items()))
+
+    def wait_until_all(self, timeout: float = 60, **fields: object) -> Any:
+        """Until the daemon has groups, and each has these fields. Returns them."""
+        def all_match() -> Any:
+            groups = self.groups()
+            for group in groups:
+                assert fields.items() <= group.items(), f"{group} lacks {fields}"
+            return groups
+        return wait_for(all_match, "any group", timeout)
+
+    def wait_for_rejoins(self, count: float) -> None:
+        wait_for(lambda: self.metric("rejoins_total") >= count
+                 and self.metric("groups") == self.metric("groups", state="joined"), "re-joins")
+
+    # Witnesses.
+
+    def members(self, port: int = 1, ask: "Node | None" = None) -> dict[str, dict[str, str]]:
+        """The SA's records of this port, by MGID."""
+        text = (ask or self).run("saquery", "-t", 5000, "--smkey", 1, "--gid", self.gid(port),
+                                 "MCMR").stdout
+        return {record["MGID"]: record for record in parse_records(text)}
+
+    def at_sa(self, port: int = 1, ask: "Node | None" = None) -> dict[str, str]:
+        """MGID to MLID, for the groups that IPoIB has not joined for itself."""
+        return {mgid: record["mlid"] for mgid, record in self.members(port, ask).items()
+                if not IPOIB_OWN.fullmatch(mgid)}
+
+    def wait_until_sa_agrees(self, port: int = 1, timeout: float = 60) -> None:
+        """Until every group is joined, and the SA lists this port for just those, and as such."""
+        def agrees() -> bool:
+            groups = self.groups()
+            assert [group for group in groups if group["state"] != "joined"] == []
+            assert {mgid: (record["mlid"], record["JoinState"])
+                    for mgid, record in self.members(port).items()
+                    if not IPOIB_OWN.fullmatch(mgid)} == {
+                g["mgid"]: (g["mlid"], "0x8" if g["sendOnly"] else "0x1") for g in groups}
+            return True
+        wait_for(agrees, timeout=timeout)
+
+    def counters(self, port: int = 1) -> Counters:
+        found = re.search(rf"^sib{self.number} {port} \d+ \d+ (\d+) (\d+) (\d+)",
+                          Path("/proc/softib").read_text(), re.MULTILINE)
+        assert found
+        return Counters(*map(int, found.groups()))
+
+    def pkeys(self) -> list[str]:
+        table = self.run("sh", "-c", "cd /sys/class/infiniband/*/ports/1/pkeys && cat 0 1 2 3")
+        return [pkey for pkey in table.stdout.split() if int(pkey, 16) & 0x7fff]
+
+
+class Lab:
+    """The fabric. What a test changes through it is put back by close."""
+
+    def __init__(self) -> None:
+        self.nodes = [Node(self, number) for number in range(int(os.environ["LAB_NODES"]))]
+        self.programs: list[Program] = []
+        self.undo_steps: list[Callable[[], object]] = []
+        self.needs_new_sm = False
+        self.logs = Path("/run/lab/logs")
+        self.logs.mkdir(exist_ok=True)
+
+    def __getitem__(self, number: int) -> Node:
+        return self.nodes[number]
+
+    def undo(self, step: Callable[[], object]) -> None:
+        self.undo_steps.append(step)
+
+    def spawn(self, *command: object, **options: Any) -> Program:
+        self.programs.append(Program(command, self.logs / str(len(self.programs)), **options))
+        return self.programs[-1]
+
+    def fabric(self, *arguments: object, **options: Any) -> None:
+        # No pipes: an SM that this starts would keep them open.
+        subprocess.run(["fabric", *map(str, arguments)], check=True, text=True, **options)
+
+    def link(self, verb: str, node: int, port: int = 1, value: int = 0) -> None:
+        """down, up, loss, mtu or width."""
+        Path("/proc/softib").write_text(f"{verb} {node} {port} {value}")
+        normal = {"down": ("up", 0), "loss": ("loss", 0), "mtu": ("mtu", 4096),
+                  "width": ("width", 4)}.get(verb)
+        if normal and normal != (verb, value):
+            self.needs_new_sm = True
+            self.undo(lambda: Path("/proc/softib").write_text(
+                f"{normal[0]} {node} {port} {normal[1]}"))
+
+    def partitions(self, *lines: str) -> None:
+        self.needs_new_sm = True
+        self.fabric("partitions", input="\n".join(lines) + "\n")
+
+    def sm_options(self, *lines: str) -> list[str]:
+        path = Path("/run/lab/opensm.conf")
+        path.write_text("\n".join(lines) + "\n")
+        return ["-F", str(path)]
+
+    def sm(self, verb: str, node: int = 0, *options: object) -> None:
+        """start, stop, restart, pause or resume."""
+        self.needs_new_sm |= verb != "restart" or bool(options)
+        self.fabric(f"sm-{verb}", node, *options)
+
+    def wait_for_ipoib(self) -> None:
+        """Until every node's IPoIB is in the broadcast group."""
+        def all_are_back() -> bool:
+            text = self[0].run("saquery", "--smkey", 1, "--mgid", BROADCAST, "MCMR").stdout
+            return {node.gid() for node in self.nodes} <= {
+                record["PortGid"] for record in parse_records(text)}
+        wait_for(all_are_back)
+
+    def restart_sm(self, *options: object) -> None:
+        self.sm("restart", 0, *options)
+        self.wait_for_ipoib()
+
+    def groups_at_sa(self) -> dict[str, int]:
+        text = self[0].run("saquery", "-t", 5000, "-g").stdout
+        return {record["MGID"]: int(record["Mlid"], 16) for record in parse_records(text)}
+
+    def services(self) -> list[dict[str, str]]:
+        return list(parse_records(self[0].run("saquery", "-S").stdout))
+
+    def table_writes(self) -> int:
+        return int(Path("/proc/softib").read_text().split()[-1])
+
+    def close(self) -> None:
+        daemons = [node.daemon for node in self.nodes if node.daemon]
+        for daemon in daemons:
+            daemon.process.terminate()
+        for program in self.programs:
+            if program not in daemons:
+                program.stop()
+        statuses = [daemon.stop(signal.SIGTERM) for daemon in daemons]
+        for node in self.nodes:
+            for file in node.folder.iterdir():
+                file.unlink()
+        for step in reversed(self.undo_steps):
+            step()
+        if self.needs_new_sm:
+            for pid_file in Path("/run/lab").glob("sm*/pid"):
+                self.fabric("sm-stop", pid_file.parent.name[2:])
+            self.fabric("partitions", input=DEFAULT_PARTITION + "\n")
+            self.fabric("sm-start", 0)
+            self.wait_for_ipoib()
+        assert statuses == [0] * len(daemons), [daemon.output for daemon in daemons]
+
+
+class Stream:
+    """A sender and a receiver that join once and never again."""
+
+    def __init__(self, sender: Node, receiver: Node, group: str, interface: str = "ib0"):
+        self.receiver = receiver.spawn(PUMP, "receive", group, interface)
+        self.receiver.wait_for_output("joined")
+        sender.spawn(PUMP, "send", group, interface).wait_for_output("joined")
+
+    def arrivals(self, since: float = 0) -> list[float]:
+        lines = self.receiver.output.split("\n")[1:-1]
+        return [arrival for arrival in map(float, lines) if arrival >= since]
+
+    def wait_for_traffic(self, datagrams: int = 25) -> None:
+        since = time.monotonic()
+        wait_for(lambda: len(self.arrivals(since)) >= datagrams, "traffic", 20)
+
+    def wait_for_silence(self, seconds: float = 2) -> None:
+        wait_for(lambda: not self.arrivals(time.monotonic() - seconds), "silence", 20)
+
+    def longest_gap(self) -> float:
+        arrivals = self.arrivals()
+        return max(later - earlier for earlier, later in zip(arrivals, arrivals[1:]))
