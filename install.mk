@@ -1,0 +1,95 @@
+# install, uninstall and deb. The Makefile defines the usual directories.
+DOCDIR ?= $(DATADIR)/doc/mcastd
+COMPLETIONDIR ?= $(DATADIR)/bash-completion/completions
+PKGCONFIGDIR ?= $(LIBDIR)/pkgconfig
+INSTALL ?= install
+LDCONFIG ?= ldconfig
+
+.PHONY: install uninstall deb
+
+# The daemon has SYSCONFDIR compiled in, so it is rebuilt when that changes.
+ifneq ($(file <$(BUILD)/sysconfdir),$(SYSCONFDIR))
+.PHONY: $(BUILD)/sysconfdir
+endif
+$(BUILD)/sysconfdir:
+	@mkdir -p $(@D)
+	@echo '$(SYSCONFDIR)' >$@
+$(BUILD)/obj/mcastd/main.o: $(BUILD)/sysconfdir
+
+define newline
+
+
+endef
+
+# $(call each_file,ACTION) calls ACTION with the method, source and target of each installed file.
+# Both install and uninstall use it, so they cannot disagree.
+define each_file
+$(call $(1),program,$(BUILD)/mcastd,$(SBINDIR)/mcastd)
+$(call $(1),program,$(BUILD)/mcastctl,$(BINDIR)/mcastctl)
+$(call $(1),program,$(BUILD)/$(SONAME),$(LIBDIR)/$(SONAME))
+$(call $(1),link,$(SONAME),$(LIBDIR)/libmcast.so)
+$(call $(1),data,lib/mcast.h,$(INCLUDEDIR)/mcast.h)
+$(call $(1),template,lib/mcast.pc.in,$(PKGCONFIGDIR)/libmcast.pc)
+$(call $(1),data,etc/mcastctl.bash,$(COMPLETIONDIR)/mcastctl)
+$(call $(1),template,etc/mcastd.service.in,$(SYSTEMLIBDIR)/systemd/system/mcastd.service)
+$(call $(1),data,etc/mcastd.sysusers,$(SYSTEMLIBDIR)/sysusers.d/mcastd.conf)
+$(call $(1),data,etc/90-mcastd.rules,$(SYSTEMLIBDIR)/udev/rules.d/90-mcastd.rules)
+$(call $(1),script,etc/slurm-hook.in,$(LIBEXECDIR)/mcastd/slurm-hook)
+$(call $(1),template,etc/mcastd.conf,$(DOCDIR)/examples/mcastd.conf)
+$(foreach path,$(DOCUMENTS),$(call $(1),data,$(path),$(DOCDIR)/$(path))$(newline))
+$(foreach path,$(MANUALS),$(call $(1),template,$(path),$(call manual_target,$(path)))$(newline))
+$(foreach name,$(LIBRARY_CALLS),$(call $(1),link,libmcast.3,$(MANDIR)/man3/$(name).3)$(newline))
+endef
+
+DOCUMENTS = $(wildcard LICENSE README.md docs/*.md examples/*.c)
+MANUALS = $(wildcard man/*.[1-8])
+LIBRARY_CALLS = $(filter mcast_%,$(subst ;,,$(file <lib/libmcast.map)))
+manual_target = $(MANDIR)/man$(subst .,,$(suffix $(1)))/$(notdir $(1))
+
+FILL_IN = sed -e 's|/etc/mcastd|$(SYSCONFDIR)/mcastd|g' \
+	$(foreach name,VERSION BINDIR SBINDIR LIBDIR INCLUDEDIR,-e 's|@$(name)@|$($(name))|g')
+
+put_program = $(INSTALL) -m 755 $(1) "$(2)"
+put_data = $(INSTALL) -m 644 $(1) "$(2)"
+put_link = ln -sf $(1) "$(2)"
+put_template = rm -f "$(2)" && $(FILL_IN) $(1) >"$(2)" && chmod 644 "$(2)"
+put_script = $(put_template) && chmod 755 "$(2)"
+
+# Unlike install -d, this leaves the mode of an existing directory alone.
+make_directory = (umask 022 && mkdir -p "$(1)")
+install_file = @echo "install $(DESTDIR)$(3)" && $(call make_directory,$(DESTDIR)$(dir $(3))) && \
+	$(call put_$(1),$(2),$(DESTDIR)$(3))
+remove_file = rm -f "$(DESTDIR)$(3)"
+
+CONFIG_TARGET = $(DESTDIR)$(SYSCONFDIR)/mcastd.conf
+refresh_libraries = $(if $(DESTDIR)$(AS_ROOT),,$(LDCONFIG))
+
+install: all
+	$(call each_file,install_file)
+	@$(call make_directory,$(DESTDIR)$(SYSCONFDIR)/mcastd.d)
+	@if [ -e "$(CONFIG_TARGET)" ] || [ -L "$(CONFIG_TARGET)" ]; then \
+		echo "keep    $(CONFIG_TARGET)"; \
+	else \
+		echo "install $(CONFIG_TARGET)" && \
+		$(call put_template,etc/mcastd.conf,$(CONFIG_TARGET)); \
+	fi
+	$(refresh_libraries)
+	$(if $(DESTDIR),,@echo "Nothing was started or enabled: see 'systemd' in mcastd(8).")
+
+# The configuration and the user stay.
+uninstall:
+	$(call each_file,remove_file)
+	@rmdir $(foreach path,$(DOCDIR)/docs $(DOCDIR)/examples $(DOCDIR) $(LIBEXECDIR)/mcastd, \
+		"$(DESTDIR)$(path)") 2>/dev/null || true
+	$(refresh_libraries)
+
+DEB_TREE = $(BUILD)/deb/mcastd-$(VERSION)
+DEB_SOURCES = $(wildcard Makefile install.mk LICENSE README.md debian docs etc examples lib man \
+	mcastctl mcastd probe tests)
+
+deb:
+	rm -rf $(BUILD)/deb
+	mkdir -p $(DEB_TREE)
+	cp -R $(DEB_SOURCES) $(DEB_TREE)
+	trap 'rm -rf $(DEB_TREE)' EXIT; trap 'exit 1' INT TERM; \
+		(cd $(DEB_TREE) && env -u MAKEFLAGS -u MAKELEVEL dpkg-buildpackage --build=binary --no-sign)
