@@ -38,8 +38,7 @@ static bool read_open_file(struct loading *loading, int fd, const char *path, st
 		return fail(cause, "it is included a second time");
 	if (loading->file_count > CONFIG_FILES_MAX)
 		return fail(cause, "a configuration has at most %d files", CONFIG_FILES_MAX);
-	/* Opening did not wait for the writer of a named pipe; reading waits for one that is there.
-	 */
+	/* Opening did not wait for a named pipe's writer; reading waits for one that is there. */
 	fcntl(fd, F_SETFL, 0);
 	text = must_have(malloc(room + 1));
 	while ((piece = read(fd, text + length, room + 1 - length)) > 0)

@@ -99,7 +99,7 @@ char *unquote(char *text)
 	if (length < 2 || !strchr("\"'", text[0]) || strchr(text + 1, text[0]) != text + length - 1)
 		return text;
 	text[length - 1] = '\0';
-	return trim_blanks(text + 1);
+	return unquote(trim_blanks(text + 1));
 }
 
 /* Quotes protect # and ; and so do the brackets of a header. An apostrophe in a word does not. */

@@ -21,5 +21,5 @@ char *lines_next(struct lines *lines, struct cause *problem);
 
 char *trim_blanks(char *text);
 
-/* Removes one pair of quotes from around TEXT, if it holds no other. */
+/* Removes each pair of quotes from around TEXT that encloses no other of its kind. */
 char *unquote(char *text);

@@ -6,17 +6,10 @@ static const char *yes_or_no(bool on)
 	return on ? "yes" : "no";
 }
 
-/* Quotes whatever would not be read back the same without them. */
-static const char *quote_for(const char *text, const char *special)
-{
-	if (!strpbrk(text, special))
-		return "";
-	return strchr(text, '"') ? "'" : "\"";
-}
-
+/* The reader lets no quote into a value, so quotes can always protect # and ; in it. */
 static void print_text(FILE *out, const char *key, const char *value)
 {
-	const char *quote = value ? quote_for(value, "#;\"'") : "";
+	const char *quote = value && strpbrk(value, "#;") ? "\"" : "";
 
 	if (value && *value)
 		fprintf(out, "%s = %s%s%s\n", key, quote, value, quote);

@@ -169,18 +169,47 @@ static char *include_pattern(const char *path, const char *value)
 	return pattern;
 }
 
+/* Only the names of interfaces and of user groups depend on letter case. */
+static bool is_same_value(const struct key *key, const char *a, const char *b)
+{
+	bool is_name = !strcmp(key->name, "interface") || !strcmp(key->name, "allow-group");
+
+	return !(is_name ? strcmp(a, b) : strcasecmp(a, b));
+}
+
+/* It would become part of a name that nothing has. A path may have one inside. */
+static bool has_stray_quote(const struct key *key, const char *value)
+{
+	if (key->read)
+		return strpbrk(value, "\"'");
+	return strchr("\"'", value[0]) || strchr("\"'", value[strlen(value) - 1]);
+}
+
+/* Since a pattern may match nothing, a list that is read as one would be silently ignored. */
+static bool has_several_patterns(const char *value)
+{
+	const char *wildcard = strpbrk(value, "*?");
+
+	return wildcard && strpbrk(wildcard, ", ");
+}
+
 static void read_single(struct file *file, const struct key *key, const char *value)
 {
 	struct reading *reading = file->reading;
 	char **first = &reading->first_values[key - keys];
 
-	if (!key->read) {
+	if (has_stray_quote(key, value)) {
+		reading_error(reading, file->place, "%s has a stray quote: %s", key->name, value);
+	} else if (!key->read && has_several_patterns(value)) {
+		reading_error(reading, file->place,
+			      "include takes one pattern: repeat the key for more");
+	} else if (!key->read) {
 		reading->includes =
 			grow(reading->includes, reading->include_count, sizeof(struct include));
 		reading->includes[reading->include_count++] =
 			(struct include){ include_pattern(file->path, value),
 					  copy_text(file->place) };
-	} else if (*first && strcasecmp(*first, value) != 0) {
+	} else if (*first && !is_same_value(key, *first, value)) {
 		reading_error(reading, file->place, "%s is '%s' here, but was already set to '%s'",
 			      key->name, value, *first);
 	} else if (read_value(file, key, value) && !*first) {
@@ -188,8 +217,7 @@ static void read_single(struct file *file, const struct key *key, const char *va
 	}
 }
 
-/* inih finds the key. The value comes from the whole line, of which inih may have seen only part.
- */
+/* inih finds the key. The value comes from the whole line, which inih may not have seen. */
 static int take_pair(void *context, const char *section, const char *name, const char *start)
 {
 	struct file *file = context;
