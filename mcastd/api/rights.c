@@ -63,6 +63,40 @@ static size_t count_held(const struct core *core, uint32_t uid)
 	return count;
 }
 
+struct named_group {
+	UT_hash_handle hh;
+	struct group_key key;
+};
+
+/* Ranges may overlap, and two spellings may be one group. */
+static bool is_first_mention(struct named_group **named, const struct claim *claim,
+			     const struct address *address)
+{
+	const struct mapping *mapping = &claim->site->link.mapping;
+	enum space space = address_space(address, claim->terms.space, mapping->layer);
+	struct group_key key = { claim->site, mgid_map(address, space, mapping), space, false };
+	struct named_group *entry;
+
+	HASH_FIND(hh, *named, &key, sizeof(key), entry);
+	if (entry)
+		return false;
+	entry = allocate(1, sizeof(*entry));
+	entry->key = key;
+	HASH_ADD(hh, *named, key, sizeof(key), entry);
+	return true;
+}
+
+static void forget_named(struct named_group *named)
+{
+	struct named_group *entry = named, *next;
+
+	HASH_CLEAR(hh, named);
+	for (; entry; entry = next) {
+		next = entry->hh.next;
+		free(entry);
+	}
+}
+
 static bool check_processes(struct call *call, const struct identity *who)
 {
 	size_t of_user = 0, of_all = 0;
@@ -91,6 +125,7 @@ bool rights_check_room(struct call *call, const struct request *request)
 	size_t limit = privileged ? GROUPS_MAX : UNPRIVILEGED_GROUPS_MAX;
 	size_t held = privileged ? 0 : count_held(core, request->who.uid);
 	size_t asked = 0, new_to_user = 0, new_to_daemon = 0;
+	struct named_group *named = NULL;
 
 	for (size_t i = 0; i < request->wish_count; i++)
 		asked += request->wishes[i].range.count;
@@ -100,12 +135,16 @@ bool rights_check_room(struct call *call, const struct request *request)
 	for (struct place at = { 0 }; at.wish < request->wish_count && new_to_user <= quota;
 	     request_advance(request, &at)) {
 		struct address address = request_address(request, at);
-		const struct group *group =
-			claim_group(core, request->wishes[at.wish].claim, &address);
+		const struct claim *claim = request->wishes[at.wish].claim;
+		const struct group *group = claim_group(core, claim, &address);
 
+		if (first_hold_of(group, request->who.uid) ||
+		    (!privileged && !is_first_mention(&named, claim, &address)))
+			continue;
 		new_to_daemon += !group;
-		new_to_user += !first_hold_of(group, request->who.uid);
+		new_to_user++;
 	}
+	forget_named(named);
 	if (new_to_user && held + new_to_user > quota)
 		return call_fail(call, "quota-exceeded",
 				 "user %u holds %zu group%s and asks for %zu, but may hold %zu "
