@@ -80,6 +80,14 @@ static bool hear_groups(json_t *parameters, void *context)
 		struct decoded_group decoded = { decode_group(json), json };
 		const struct mcast_group *group = &decoded.public;
 
+		/* Callers are promised these two, whatever is at the other end. */
+		if (!group->state || !group->space) {
+			listener->status =
+				client_fail(listener->handle, MCAST_NO_DAEMON, "no-daemon",
+					    "cannot understand mcastd: a group in its answer has "
+					    "no state or space");
+			return false;
+		}
 		if (!listener->status && json_is_true(json_object_get(json, "unmet")))
 			listener->status = client_fail(listener->handle, MCAST_FAILED,
 						       group->reason ? group->reason : "refused",
@@ -297,6 +305,8 @@ int mcast_release(struct mcast *handle, const char *job, const struct mcast_opti
 int mcast_watch(struct mcast *handle, mcast_callback *callback, void *context)
 {
 	struct listener listener = listen_with(handle, callback, context);
+	int status =
+		client_call(handle, "Watch", json_object(), WAIT_FOREVER, hear_groups, &listener);
 
-	return client_call(handle, "Watch", json_object(), WAIT_FOREVER, hear_groups, &listener);
+	return status ? status : listener.status;
 }

@@ -115,8 +115,10 @@ static int dispatch(char **argv, struct invocation *call)
 
 	if (!options_parse(&parsing, call, &cause))
 		return wrong_usage(call, NULL, &cause);
-	if (*parsing.next && !strcmp(*parsing.next, "help"))
-		return print_help(parsing.next[1] ? find_verb(parsing.next[1]) : NULL);
+	if (*parsing.next && !strcmp(*parsing.next, "help")) {
+		parsing.wants_help = true;
+		parsing.next++;
+	}
 	if (*parsing.next) {
 		verb = find_verb(*parsing.next);
 		if (!verb) {

@@ -57,7 +57,11 @@ static int start(const struct daemon_options *options, bool only_check)
 	if (valid)
 		config_print(&config, stdout);
 	config_free(&config);
-	return valid && !fflush(stdout) ? EXIT_SUCCESS : EXIT_FAILURE;
+	if (fflush(stdout) || ferror(stdout)) {
+		perror("mcastd: cannot write the output");
+		return EXIT_FAILURE;
+	}
+	return valid ? EXIT_SUCCESS : EXIT_FAILURE;
 }
 
 int main(int argc, char **argv)
@@ -94,6 +98,11 @@ int main(int argc, char **argv)
 	}
 	if (optind < argc) {
 		fputs("mcastd: it takes no arguments; name a configuration file with -c\n", stderr);
+		return EXIT_USAGE;
+	}
+	/* An unset shell variable would otherwise put the state in the root folder. */
+	if (!*options.state_dir) {
+		fputs("mcastd: --state-dir needs a folder\n", stderr);
 		return EXIT_USAGE;
 	}
 	options.socket_path = socket_path_choose(options.socket_path);

@@ -21,6 +21,13 @@ static bool is_within_limits(const char *text, size_t length, size_t values_max)
 	return values <= values_max && depth <= NESTING_MAX;
 }
 
+static bool is_flag(const json_t *json, const char *key)
+{
+	const json_t *value = json_object_get(json, key);
+
+	return !value || json_is_null(value) || json_is_boolean(value);
+}
+
 enum message_status message_parse(const char *text, size_t length, size_t values_max,
 				  struct message *message)
 {
@@ -41,7 +48,8 @@ enum message_status message_parse(const char *text, size_t length, size_t values
 		.more = json_is_true(json_object_get(json, "more")),
 		.oneway = json_is_true(json_object_get(json, "oneway")),
 	};
-	if (message->method && json_is_object(parameters))
+	if (message->method && json_is_object(parameters) && is_flag(json, "more") &&
+	    is_flag(json, "oneway"))
 		return MESSAGE_OK;
 	json_decref(json);
 	return MESSAGE_MALFORMED;

@@ -149,7 +149,9 @@ static bool read_memory(json_t *record, struct group_memory *memory, struct caus
 		.published = json_is_true(json_object_get(record, "published")),
 	};
 	if (!gid_parse(mgid, &memory->mgid) || !gid_parse(assigned, &memory->assigned_mgid) ||
-	    !text_to_number(port, UINT64_MAX, &memory->port_guid))
+	    !text_to_number(port, UINT64_MAX, &memory->port_guid) || memory->pkey != pkey ||
+	    memory->mlid != mlid || memory->mtu != mtu || memory->rate != rate ||
+	    memory->generation != generation || memory->fingerprint != fingerprint || birth < 0)
 		return fail(cause, "a group is malformed");
 	return space_parse(space, &memory->space, cause);
 }
