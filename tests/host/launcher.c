@@ -1,0 +1,99 @@
+/* Uses libmcast as a launcher would. It prints only a check that fails, and "watching". */
+#include <mcast.h>
+
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define CHECK(condition) check(condition, #condition)
+
+static void check(int holds, const char *text)
+{
+	if (!holds) {
+		fprintf(stderr, "failed: %s\n", text);
+		exit(EXIT_FAILURE);
+	}
+}
+
+static int count_waiting(const struct mcast_group *group, void *count)
+{
+	*(int *)count += !strcmp(group->state, "waiting") && !strcmp(group->interface, "absent0") &&
+			 !strcmp(group->reason, "no-interface") && !group->mlid;
+	return 0;
+}
+
+static int stop_at_first(const struct mcast_group *group, void *count)
+{
+	count_waiting(group, count);
+	return 1;
+}
+
+static int reenter(const struct mcast_group *group, void *handle)
+{
+	(void)group;
+	CHECK(mcast_list(handle, NULL, NULL, NULL, NULL) == MCAST_INVALID);
+	return 1;
+}
+
+static int announce(const struct mcast_group *group, void *context)
+{
+	(void)group, (void)context;
+	puts("watching");
+	return fflush(stdout);
+}
+
+static void call_each(struct mcast *handle)
+{
+	const char *groups[] = { "239.0.0.0/30", NULL }, *unicast[] = { "10.0.0.1", NULL };
+	struct mcast_options options = MCAST_OPTIONS_INIT;
+	char mgid[MCAST_GID_TEXT_SIZE];
+	int count = 0;
+
+	CHECK(!mcast_map(handle, "239.1.2.3", NULL, mgid));
+	CHECK(!strcmp(mgid, "ff12:401b:ffff::f01:203"));
+	CHECK(mcast_join(handle, unicast, NULL, NULL, NULL) == MCAST_INVALID);
+	CHECK(strstr(mcast_detail(handle), "not multicast") != NULL);
+	options.timeout = 0.01;
+	CHECK(mcast_join(handle, groups, &options, NULL, NULL) == MCAST_FAILED);
+	CHECK(!strcmp(mcast_reason(handle), "no-interface"));
+	options.flags = MCAST_NO_WAIT;
+	options.count = 2;
+	CHECK(!mcast_join(handle, groups, &options, count_waiting, &count) && count == 4);
+	CHECK(!*mcast_reason(handle) && !*mcast_detail(handle));
+	CHECK(!mcast_list(handle, NULL, NULL, count_waiting, &count) && count == 8);
+	CHECK(!mcast_watch(handle, stop_at_first, &count) && count == 9);
+	CHECK(!mcast_list(handle, NULL, NULL, reenter, handle));
+	CHECK(!mcast_leave(handle, groups, NULL, NULL, NULL));
+	CHECK(!mcast_alloc(handle, "j", &options, count_waiting, &count) && count == 11);
+	CHECK(!mcast_lookup(handle, "j", NULL, count_waiting, &count) && count == 13);
+	CHECK(!mcast_release(handle, "j", NULL, NULL, NULL));
+	CHECK(mcast_lookup(handle, "j", NULL, NULL, NULL) == MCAST_FAILED);
+	CHECK(!strcmp(mcast_reason(handle), "no-such-job"));
+}
+
+/* The request is larger than a socket's buffer, so the peer goes while it is being sent. */
+static void send_much(struct mcast *handle)
+{
+	static const char *groups[200000];
+
+	for (size_t i = 0; i + 1 < sizeof(groups) / sizeof(*groups); i++)
+		groups[i] = "239.100.100.100";
+	CHECK(mcast_list(handle, groups, NULL, NULL, NULL) == MCAST_NO_DAEMON);
+}
+
+int main(int argc, char **argv)
+{
+	struct mcast *handle = mcast_new(NULL);
+
+	CHECK(handle && argc == 2);
+	signal(SIGPIPE, SIG_DFL);
+	if (!strcmp(argv[1], "each"))
+		call_each(handle);
+	else if (!strcmp(argv[1], "send"))
+		send_much(handle);
+	else
+		CHECK(mcast_watch(handle, announce, NULL) == MCAST_NO_DAEMON);
+	mcast_free(handle);
+	return EXIT_SUCCESS;
+}

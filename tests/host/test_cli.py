@@ -1,0 +1,96 @@
+"""Command lines, exit codes and the shape of the output."""
+
+import json
+import re
+
+import pytest
+
+VERBS = ("join leave list watch ports map reload alloc env release run doctor fabric metrics ping "
+         "listen").split()
+
+
+@pytest.mark.parametrize("verb", VERBS)
+def test_each_verb_has_help(idle, verb):
+    result = idle.ctl(verb, "--help")
+    assert result.returncode == 0 and result.stdout.startswith(f"Usage: mcastctl {verb} ")
+    assert f"\n  {verb} " in idle.ctl("--help").stdout
+    assert idle.ctl("help", verb).stdout == result.stdout
+
+
+def test_both_programs_have_one_version(idle):
+    version = re.fullmatch(r"mcastctl (\d+\.\d+\.\d+)\n", idle.ctl("--version").stdout)[1]
+    assert idle.run(*idle.daemon_command("--version")).stdout == f"mcastd {version}\n"
+
+
+@pytest.mark.parametrize("arguments", [["--bad"], ["extra"], ["-c"], ["--check", "--state-dir="]])
+def test_wrong_usage_of_the_daemon_exits_2(idle, arguments):
+    result = idle.run(*idle.daemon_command(*arguments))
+    assert result.returncode == 2 and result.stderr
+
+
+@pytest.mark.parametrize("line", [
+    "jion", "help jion", "--bad", "join", "join 10.0.0.1", "join 239.0.0.0/8",
+    "join 239.0.0.1 --pkey 0", "join 239.0.0.1 --space tcp", "join 239.0.0.1 --timeout nan",
+    "join 239.0.0.1 --mtu 1500", "join 239.0.0.1 --rate", "join 239.0.0.1 -i a/b", "join \udcff",
+    "list --count 1", "ports extra", "map 239.0.0.0/30", "map 239.0.0.1 --scope 16",
+    "alloc j --count 0", "alloc j --count 257", "alloc j --ipv4 --follow", "alloc j --format csh",
+    "alloc j --user no-such-user", "alloc \udcff", "run j", "run j --", "run j true",
+], ids=ascii)
+def test_wrong_usage_exits_2_without_a_daemon(idle, line):
+    text, data = idle.ctl(*line.split()), idle.ask(*line.split(), status=2)
+    assert (text.returncode, text.stdout) == (2, "")
+    assert data["error"]["reason"] in ("usage", "invalid-argument")
+    assert data["error"]["detail"] in text.stderr
+
+
+@pytest.mark.parametrize("line", ["", "join 239.0.0.1", "leave 239.0.0.1", "watch", "ports",
+                                  "reload", "alloc j", "env j", "release j", "run j -- true",
+                                  "fabric", "metrics"])
+def test_no_daemon_exits_3(idle, line):
+    assert idle.refusal(*line.split(), status=3) == "no-daemon"
+    assert str(idle.socket) in idle.ctl(*line.split()).stderr
+
+
+def test_the_socket_option_overrides_the_environment(node):
+    node.environment["MCASTD_SOCKET"] = str(node.folder / "other.sock")
+    assert node.ctl("list").returncode == 3
+    assert node.ask("--socket", node.socket) == {"groups": []}
+
+
+def test_map_works_offline(idle):
+    assert idle.ctl("map", "239.1.2.3").stdout == "ff12:401b:ffff::f01:203\n"
+    result = idle.ctl("map", "239.1.2.3", "--pkey", "1", "--space", "udp", "--scope", "5")
+    assert result.stdout == "ff15:4001:8001::f01:203\n"
+    assert idle.ask("map", result.stdout.strip().upper()) == {
+        "mgid": "ff15:4001:8001::f01:203", "kind": "ipv4", "group": "239.1.2.3", "space": "udp",
+        "pkey": "0x8001", "scope": 5}
+
+
+def test_output_that_cannot_be_written_is_a_failure(idle):
+    with open("/dev/full", "w") as full:
+        assert idle.ctl("map", "239.1.2.3", stdout=full).returncode == 1
+        result = idle.run(*idle.daemon_command("--check"), stdout=full)
+    assert result.returncode == 1 and "cannot write" in result.stderr
+
+
+def test_a_group_has_the_fields_of_the_contract(node):
+    [group] = node.join("239.1.2.3")
+    assert "absent0" in group["detail"]
+    assert {"group": "239.1.2.3", "interface": "absent0", "space": "ipoib", "state": "waiting",
+            "reason": "no-interface", "mgid": None, "mlid": None, "pkey": None, "qkey": None,
+            "sl": None, "mtu": None, "rate": None, "membership": None, "sendOnly": False,
+            "generation": 0}.items() <= group.items()
+    assert node.ask("list") == {"groups": [group]}
+    assert node.ctl().stdout == node.ctl("list").stdout
+    assert "239.1.2.3" in node.ctl().stdout
+
+
+def test_watch_prints_the_present_and_each_change(node):
+    node.join("239.0.0.1")
+    watch = node.spawn(node.programs / "mcastctl", "watch", "--json")
+    assert json.loads(watch.stdout.readline())["state"] == "waiting"
+    node.ask("leave", "239.0.0.1")
+    assert json.loads(watch.stdout.readline())["state"] == "left"
+    node.stop()
+    assert json.loads(watch.stdout.readline())["error"]["reason"] == "no-daemon"
+    assert watch.wait() == 3
