@@ -65,6 +65,6 @@ endef
 build-deps:
 	$(call install_packages,packages.txt)
 
--include install.mk
+include install.mk
 include tests/tests.mk
--include $(shell find $(BUILD) -name '*.d' 2>/dev/null)
+-include $(shell find $(BUILD)/obj $(BUILD)/asan -type f -name '*.d' 2>/dev/null)

@@ -99,25 +99,30 @@ static void start_qp(const struct channel *channel, uint8_t port)
 		.qkey = channel->qkey,
 	};
 
-	check(!ibv_modify_qp(channel->qp, &state, IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_QKEY),
+	check(!ibv_modify_qp(channel->qp, &state,
+			     IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_QKEY),
 	      "cannot initialise the QP");
 	for (uint64_t i = 0; i < SLOTS; i++)
 		post_receive(channel, i);
 	state.qp_state = IBV_QPS_RTR;
 	check(!ibv_modify_qp(channel->qp, &state, IBV_QP_STATE), "the QP will not receive");
 	state.qp_state = IBV_QPS_RTS;
-	check(!ibv_modify_qp(channel->qp, &state, IBV_QP_STATE | IBV_QP_SQ_PSN), "the QP will not send");
+	check(!ibv_modify_qp(channel->qp, &state, IBV_QP_STATE | IBV_QP_SQ_PSN),
+	      "the QP will not send");
 }
 
 static struct channel open_channel(void)
 {
-	struct ibv_qp_init_attr qp = { .qp_type = IBV_QPT_UD, .sq_sig_all = true, .cap = { SLOTS, SLOTS, 1, 1, 0 } };
+	struct ibv_qp_init_attr qp = { .qp_type = IBV_QPT_UD,
+				       .sq_sig_all = true,
+				       .cap = { SLOTS, SLOTS, 1, 1, 0 } };
 	struct channel channel = { .qkey = number("MCAST_QKEY") };
 	struct ibv_ah_attr route = {
 		.grh = { .sgid_index = (uint8_t)number("MCAST_GID_INDEX"), .hop_limit = 1 },
 		.dlid = (uint16_t)number("MCAST_MLID"),
 		.sl = (uint8_t)number("MCAST_SL"),
-		.static_rate = (uint8_t)mbps_to_ibv_rate((int)(strtod(variable("MCAST_RATE"), NULL) * 1000)),
+		.static_rate = (uint8_t)mbps_to_ibv_rate(
+			(int)(strtod(variable("MCAST_RATE"), NULL) * 1000)),
 		.is_global = true,
 	};
 	struct ibv_context *device = open_device(&route.port_num);
@@ -125,7 +130,8 @@ static struct channel open_channel(void)
 	char mgid[INET6_ADDRSTRLEN];
 
 	check(domain, "cannot open the adapter");
-	snprintf(mgid, sizeof(mgid), "%.*s", (int)strcspn(variable("MCAST_MGID"), ","), variable("MCAST_MGID"));
+	snprintf(mgid, sizeof(mgid), "%.*s", (int)strcspn(variable("MCAST_MGID"), ","),
+		 variable("MCAST_MGID"));
 	check(inet_pton(AF_INET6, mgid, &route.grh.dgid) == 1, "MCAST_MGID is not an MGID");
 	channel.region = ibv_reg_mr(domain, slots, sizeof(slots), IBV_ACCESS_LOCAL_WRITE);
 	channel.queue = qp.send_cq = qp.recv_cq = ibv_create_cq(device, 2 * SLOTS, NULL, NULL, 0);
@@ -134,7 +140,8 @@ static struct channel open_channel(void)
 	channel.route = ibv_create_ah(domain, &route);
 	check(channel.qp && channel.route, "cannot create a QP or an address handle");
 	start_qp(&channel, route.port_num);
-	check(!ibv_attach_mcast(channel.qp, &route.grh.dgid, route.dlid), "cannot attach to the group");
+	check(!ibv_attach_mcast(channel.qp, &route.grh.dgid, route.dlid),
+	      "cannot attach to the group");
 	return channel;
 }
 
@@ -189,7 +196,8 @@ int main(int argc, char **argv)
 		int have = !rank, all_have = false;
 
 		for (int attempt = 0; !all_have; attempt++) {
-			check(attempt < ATTEMPTS_MAX, "a rank hears nothing: try 'mcastctl doctor' there");
+			check(attempt < ATTEMPTS_MAX,
+			      "a rank hears nothing: try 'mcastctl doctor' there");
 			if (!rank)
 				send_round(&channel, round);
 			usleep(PAUSE_US);

@@ -3,6 +3,7 @@
 #include "mcastctl/output.h"
 
 #include <stdio.h>
+#include <string.h>
 
 static void print_groups(const struct invocation *call, json_t *groups)
 {
@@ -41,6 +42,10 @@ int verb_join(struct invocation *call)
 	} else if (!report(call, status)) {
 		print_groups(call, groups);
 		groups_print_notes(groups, true);
+		if ((call->options.rate || call->options.mtu) &&
+		    !strcmp(text_of(json_array_get(groups, 0), "space"), "ipoib"))
+			print_note("--rate and --mtu apply only to the udp space: an ipoib group "
+				   "has its partition's");
 	}
 	json_decref(groups);
 	return status;
@@ -75,6 +80,13 @@ int verb_leave(struct invocation *call)
 	return status;
 }
 
+static bool is_narrowed(const struct invocation *call)
+{
+	const struct mcast_options *options = &call->options;
+
+	return call->argument_count || options->interface || options->pkey || options->space;
+}
+
 int verb_list(struct invocation *call)
 {
 	json_t *groups = json_array();
@@ -85,8 +97,7 @@ int verb_list(struct invocation *call)
 		groups_sort(groups);
 		print_groups(call, groups);
 		if (!call->json && !json_array_size(groups))
-			printf("No %sgroup is held.\n",
-			       call->argument_count || call->options.interface ? "such " : "");
+			printf("No %sgroup is held.\n", is_narrowed(call) ? "such " : "");
 		if (!call->json)
 			groups_print_notes(groups, false);
 	}

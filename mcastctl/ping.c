@@ -196,7 +196,7 @@ int verb_ping(struct invocation *call)
 	struct cause cause;
 	int status;
 
-	if (!call->argument_count)
+	if (!call->argument_count && !call->options.space)
 		call->options.space = "udp";
 	status = session_open(&ping.session, call,
 			      call->argument_count ? call->arguments[0] : PROBE_GROUP, false);

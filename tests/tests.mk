@@ -1,8 +1,61 @@
+# Tests, linters, the demo and benchmarks. Each folder of tests/ adds its own rules.
 SANITIZE := -O1 -g -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer
 sanitized = $(patsubst %.c,$(BUILD)/asan/%.o,$(1))
+JOBS := $(shell nproc)
 
 $(BUILD)/asan/%.o: %.c Makefile
 	@mkdir -p $(@D)
 	$(CC) $(SOURCE_FLAGS) $(WARNINGS) $(SANITIZE) -MMD -MP -c $< -o $@
 
--include tests/*/*.mk
+include tests/tools/tools.mk
+include $(filter-out tests/tools/%,$(wildcard tests/*/*.mk))
+
+.PHONY: deps test lint lint-format lint-compiler lint-tidy lint-scripts lint-module
+
+# Installs no service: the lab unpacks the daemons that it needs into its cache.
+deps:
+	$(call install_packages,packages.txt tests/packages.txt tests/lab/packages.txt)
+	$(LAB) --prepare
+
+# "make deps test" must not build before the packages are there, and labs must not share the CPU.
+ifneq ($(filter deps build-deps test demo bench soak,$(MAKECMDGOALS)),)
+.NOTPARALLEL:
+endif
+
+test:
+	$(MAKE) -s -j$(JOBS) all $(LAB_TOOLS) $(BUILD)/sim-histories
+	$(MAKE) -s -j$(JOBS) -Otarget test-unit test-sim test-fuzz
+	$(MAKE) -s test-host test-install
+	$(MAKE) -s test-fabric
+
+# The lab's module follows the kernel's style, and only has to build without warnings.
+C_FILES = $(shell find lib mcastctl mcastd probe examples tests -name '*.[ch]' -not -path 'tests/lab/*')
+SHELL_FILES := .ci/run etc/slurm-hook.in etc/mcastctl.bash debian/mcastd.postinst tests/lab/lab \
+	$(wildcard tests/lab/guest/*)
+TYPED_PYTHON := tests/fabric/harness.py tests/fabric/soak.py tests/bench/bench.py tests/demo.py
+
+lint:
+	$(MAKE) -s -j$(JOBS) lint-format lint-scripts lint-module lint-compiler
+	$(MAKE) -s lint-tidy
+
+lint-format:
+	clang-format --dry-run --Werror $(C_FILES)
+
+lint-compiler:
+	$(MAKE) BUILD=$(BUILD)/strict CFLAGS='$(CFLAGS) -Werror' all \
+		$(patsubst $(BUILD)/%,$(BUILD)/strict/%,$(LAB_TOOLS) $(BUILD)/tools/mpi-broadcast)
+
+lint-tidy:
+	printf '%s\n' $(filter %.c,$(C_FILES)) | xargs -P $(JOBS) -I{} clang-tidy --quiet {} -- \
+		$(SOURCE_FLAGS) $(patsubst %,-isystem %,$(shell mpicc --showme:incdirs)) 2>/dev/null
+
+lint-scripts:
+	shellcheck $(SHELL_FILES)
+	/usr/bin/python3 -m flake8 --max-line-length 100 tests
+	/usr/bin/python3 -m mypy --strict --cache-dir $(BUILD)/mypy $(TYPED_PYTHON)
+	cd man && mandoc -T lint *
+
+KERNEL_HEADERS = /usr/src/$(firstword $(shell dpkg-query -W -f '$${Depends}' linux-headers-amd64))
+lint-module:
+	rm -rf $(BUILD)/softib && mkdir -p $(BUILD) && cp -r tests/lab/softib $(BUILD)/
+	env -u MAKEFLAGS make -s -C $(KERNEL_HEADERS) M=$(abspath $(BUILD))/softib KCFLAGS=-Werror modules

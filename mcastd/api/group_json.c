@@ -92,9 +92,22 @@ static void add_attachment(struct buffer *out, const struct group *group, bool j
 		buffer_add_text(out, ",\"rate\":null");
 }
 
-static void add_holds(struct buffer *out, const struct group *group, bool joined)
+static bool is_first_of_its_holder(const struct hold *hold, const struct hold *withdrawn)
 {
+	const struct hold *first = hold->group->holds;
+
+	while (first && (first == withdrawn || first->holder != hold->holder))
+		first = first->next_of_group;
+	return first == hold;
+}
+
+static void add_holds(struct buffer *out, const struct view *view, bool joined)
+{
+	const struct group *group = view->group;
+	const struct hold *withdrawn =
+		view->unmet && view->hold && view->hold->provisional ? view->hold : NULL;
 	const struct partition *partition = &group->key.site->partition;
+	const char *separator = "";
 	bool send_only = group->holds;
 
 	FOR_EACH_HOLD(hold, group)
@@ -106,14 +119,11 @@ static void add_holds(struct buffer *out, const struct group *group, bool joined
 	buffer_printf(out, ",\"sendOnly\":%s,\"generation\":%u,\"holds\":[",
 		      (joined ? group->send_only : send_only) ? "true" : "false",
 		      group->generation);
-	FOR_EACH_HOLD(hold, group) {
-		const struct hold *first = group->holds;
-
-		while (first->holder != hold->holder)
-			first = first->next_of_group;
-		if (first == hold)
-			add_text(out, hold == group->holds ? "" : ",", hold->holder->label);
-	}
+	FOR_EACH_HOLD(hold, group)
+		if (is_first_of_its_holder(hold, withdrawn)) {
+			add_text(out, separator, hold->holder->label);
+			separator = ",";
+		}
 	buffer_add_text(out, "]");
 }
 
@@ -149,7 +159,7 @@ static void add_view(struct buffer *out, const struct view *view)
 
 	add_identity(out, view);
 	add_attachment(out, view->group, joined);
-	add_holds(out, view->group, joined);
+	add_holds(out, view, joined);
 	add_extras(out, view, joined);
 }
 

@@ -58,11 +58,6 @@ static bool check_site(struct call *call, const struct site *site, const struct 
 				 "an assigned group needs the daemon to have access to "
 				 "umad (%s): see 'mcastctl doctor', or use a derived group",
 				 strerror(site->port->facts.umad_error));
-	if ((terms->rate || terms->mtu) &&
-	    address_space(address, terms->space, site->link.mapping.layer) == SPACE_IPOIB)
-		return call_invalid(call, "invalid-argument",
-				    "an ipoib group always has its partition's "
-				    "rate and MTU: they can be chosen only in the udp space");
 	return true;
 }
 

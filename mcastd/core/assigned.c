@@ -112,7 +112,7 @@ struct service_record assignment_request(struct core *core, struct group *group)
 {
 	struct assignment *assignment = group->assignment;
 	struct service_record *record = &assignment->record;
-	struct service_record wanted = *record;
+	struct service_record wanted;
 
 	if (group->errand == ERRAND_PUBLISH) {
 		record->owner = group->key.site->port->facts.gid;
@@ -124,8 +124,9 @@ struct service_record assignment_request(struct core *core, struct group *group)
 			assignment->published = true;
 			group_save(core, group);
 		}
-		return *record;
 	}
+	wanted = *record;
+	wanted.name = group->key.mgid;
 	if (group->errand == ERRAND_LOOK_UP)
 		wanted.pkey = group->key.site->link.mapping.pkey;
 	return wanted;

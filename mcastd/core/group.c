@@ -46,7 +46,6 @@ struct group *group_get(struct core *core, const struct group_key *key)
 	if (key->is_job_assigned) {
 		group->assignment = allocate(1, sizeof(*group->assignment));
 		group->assignment->group = group;
-		group->assignment->record.name = key->mgid;
 		TAILQ_INSERT_TAIL(&core->assignments, group->assignment, entry);
 	}
 	return group;

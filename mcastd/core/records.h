@@ -20,7 +20,7 @@ struct group_record {
 
 /* What the owner of an assigned group publishes. */
 struct service_record {
-	struct gid name; /* the job's derived address */
+	struct gid name; /* the job's derived address; only in a request */
 	struct gid owner;
 	struct gid mgid;
 	uint16_t pkey, mlid;

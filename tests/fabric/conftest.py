@@ -9,9 +9,8 @@ from harness import Lab  # noqa: E402
 def lab():
     fabric = Lab()
     yield fabric
-    for node in fabric.nodes:
-        if node.daemon:
-            print(f"--- node {node.number}\n{node.log[-4000:]}")
+    for program in fabric.programs[:12]:
+        print(f"--- {program.process.args}\n{program.output[-1500:]}")
     fabric.close()
 
 

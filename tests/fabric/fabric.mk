@@ -1,3 +1,33 @@
 LAB := tests/lab/lab
 LAB_PYTHON := env MCASTD_BUILD=$(abspath $(BUILD)) PYTHONPATH=$(CURDIR)/tests/fabric /usr/bin/python3
-LAB_PYTEST := $(LAB_PYTHON) -m pytest -p no:cacheprovider -q
+LAB_PYTEST := $(LAB_PYTHON) -m pytest -p no:cacheprovider -q --tb=short $(PYTEST_FLAGS)
+SOAK_SEED ?= 1
+SOAK_FAULTS ?= 250
+
+.PHONY: lab-programs cloned-install test-fabric demo soak bench
+
+lab-programs:
+	@$(MAKE) -s -j$(JOBS) all $(LAB_TOOLS)
+
+# What a user gets from "git clone" and "make install": only committed files count.
+cloned-install:
+	rm -rf $(BUILD)/cloned
+	git -c advice.detachedHead=false clone -q . $(BUILD)/cloned/source
+	env -u MAKEFLAGS make -s -j$(JOBS) -C $(BUILD)/cloned/source install CFLAGS=-O0 LDCONFIG=true \
+		PREFIX=$(abspath $(BUILD))/cloned/prefix SYSCONFDIR=$(abspath $(BUILD))/cloned/etc >/dev/null
+	rm -rf $(BUILD)/cloned/source
+
+# One boot for each shape of the lab. The installed product comes last, as it changes the guest.
+test-fabric: lab-programs $(BUILD)/tools/mpi-broadcast cloned-install $(if $(wildcard $(BUILD)/deb/*.deb),,deb)
+	LAB_TIMEOUT=2400 $(LAB) $(LAB_PYTEST) tests/fabric/usual tests/fabric/installed
+	LAB_PORTS=2 LAB_MLIDS=64 $(LAB) $(LAB_PYTEST) tests/fabric/two_ports
+
+demo: lab-programs
+	@LAB_NODES=5 $(LAB) $(LAB_PYTHON) tests/demo.py
+
+soak: lab-programs
+	LAB_NODES=8 LAB_TIMEOUT=3600 $(LAB) $(LAB_PYTHON) tests/fabric/soak.py $(SOAK_SEED) $(SOAK_FAULTS)
+
+bench: lab-programs bench-sim
+	@LAB_TIMEOUT=7200 $(LAB) $(LAB_PYTHON) tests/bench/bench.py $(BENCH_PARTS)
+	@LAB_NODES=32 $(LAB) $(LAB_PYTHON) tests/bench/bench.py nodes

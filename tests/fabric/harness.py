@@ -125,9 +125,10 @@ class Node:
         return name
 
     def hold(self, *groups: str, space: str = "udp", interface: str = "ib0",
-             rejoin: bool = False) -> Program:
-        """Another program, which joins through rdma_cm."""
-        program = self.spawn(BARE, "-rv" if rejoin else "-v", interface, space, *groups)
+             rejoin: bool = False, window: int = 0) -> Program:
+        """Another program, which joins through rdma_cm. Given a window, it prints no MGIDs."""
+        program = self.spawn(BARE, *["-r"] * rejoin, f"-w{window}" if window else "-v", interface,
+                             space, *groups)
         program.wait_for_output("joined")
         return program
 
@@ -234,11 +235,27 @@ class Node:
         return [pkey for pkey in table.stdout.split() if int(pkey, 16) & 0x7fff]
 
 
+class Outside(Node):
+    """The guest outside the nodes' namespaces, where Soft-RoCE runs."""
+
+    def __init__(self, lab: "Lab"):
+        super().__init__(lab, -1)
+        self.folder = Path("/run/mcastd")
+        self.socket = str(self.folder / "mcastd.sock")
+
+    def run(self, *command: object, **options: Any) -> subprocess.CompletedProcess[str]:
+        return run(*command, **options)
+
+    def spawn(self, *command: object, **options: Any) -> Program:
+        return self.lab.spawn(*command, **options)
+
+
 class Lab:
     """The fabric. What a test changes through it is put back by close."""
 
     def __init__(self) -> None:
         self.nodes = [Node(self, number) for number in range(int(os.environ["LAB_NODES"]))]
+        self.outside = Outside(self)
         self.programs: list[Program] = []
         self.undo_steps: list[Callable[[], object]] = []
         self.needs_new_sm = False
@@ -295,6 +312,13 @@ class Lab:
         self.sm("restart", 0, *options)
         self.wait_for_ipoib()
 
+    def start_standby(self) -> None:
+        """Restarts the SM with a priority, and adds one on node 3 that takes over in seconds."""
+        self.restart_sm("-p", 5)
+        self.sm("start", 3, "-p", 1,
+                *self.sm_options("sminfo_polling_timeout 500", "polling_retry_number 2"))
+        wait_for(lambda: "STANDBY" in self[3].run("sminfo", "-D", 0, check=False).stdout)
+
     def groups_at_sa(self) -> dict[str, int]:
         text = self[0].run("saquery", "-t", 5000, "-g").stdout
         return {record["MGID"]: int(record["Mlid"], 16) for record in parse_records(text)}
@@ -306,7 +330,7 @@ class Lab:
         return int(Path("/proc/softib").read_text().split()[-1])
 
     def close(self) -> None:
-        daemons = [node.daemon for node in self.nodes if node.daemon]
+        daemons = [node.daemon for node in (*self.nodes, self.outside) if node.daemon]
         for daemon in daemons:
             daemon.process.terminate()
         for program in self.programs:

@@ -2,7 +2,8 @@
  * bare [-r] [-v] [-w WINDOW] INTERFACE SPACE GROUP[+COUNT]...
  *
  * The least that rdma_cm allows: one id, a window of joins, no bookkeeping. It prints "joined" when
- * it has every group, and with -v each one's MGID first. With -r it joins again at once after a loss.
+ * it has every group, and with -v each one's MGID first. With -r it joins again at once after a
+ * loss.
  */
 #include "plain_cm.h"
 
@@ -10,11 +11,11 @@
 
 #define GROUPS_MAX 32768
 
-static struct sockaddr_storage groups[GROUPS_MAX];
+static union address groups[GROUPS_MAX];
 static bool is_joined[GROUPS_MAX];
 
 /* A ring of the groups that are still to be joined. */
-static struct sockaddr_storage *queue[GROUPS_MAX];
+static union address *queue[GROUPS_MAX];
 static size_t head, tail;
 
 static size_t read_groups(char **texts)
@@ -38,9 +39,9 @@ static size_t read_groups(char **texts)
 static size_t fill_window(struct rdma_cm_id *id, size_t in_flight, size_t window)
 {
 	while (head < tail && in_flight < window) {
-		struct sockaddr_storage *group = queue[head % GROUPS_MAX];
+		union address *group = queue[head % GROUPS_MAX];
 
-		if (rdma_join_multicast(id, (struct sockaddr *)group, group)) {
+		if (rdma_join_multicast(id, &group->any, group)) {
 			usleep(1000); /* IPoIB is not back yet */
 			continue;
 		}
@@ -55,6 +56,7 @@ int main(int argc, char **argv)
 	size_t window = 32, in_flight = 0, joined = 0, count;
 	bool rejoins = false, verbose = false;
 	char mgid[INET6_ADDRSTRLEN];
+	double began = now();
 	struct rdma_cm_id *id;
 
 	for (int option; (option = getopt(argc, argv, "rvw:")) != -1;) {
@@ -62,30 +64,34 @@ int main(int argc, char **argv)
 		verbose |= option == 'v';
 		window = option == 'w' ? strtoul(optarg, NULL, 10) : window;
 	}
-	check(argc - optind >= 3, "usage: bare [-r] [-v] [-w WINDOW] INTERFACE SPACE GROUP[+COUNT]...");
+	check(argc - optind >= 3,
+	      "usage: bare [-r] [-v] [-w WINDOW] INTERFACE SPACE GROUP[+COUNT]...");
 	setlinebuf(stdout);
 	id = bind_to(argv[optind], argv[optind + 1]);
 	count = read_groups(argv + optind + 2);
 	for (;;) {
-		struct sockaddr_storage *group;
+		union address *group;
 		struct rdma_cm_event event;
 
 		in_flight = fill_window(id, in_flight, window);
 		event = next_event(id);
-		group = (struct sockaddr_storage *)event.param.ud.private_data;
+		group = (union address *)event.param.ud.private_data;
 		if (!group)
 			continue;
+		if (joined == count)
+			printf("lost at %.4f\n", now());
 		in_flight -= !is_joined[group - groups];
 		joined -= is_joined[group - groups];
 		is_joined[group - groups] = event.event == RDMA_CM_EVENT_MULTICAST_JOIN;
 		if (is_joined[group - groups]) {
 			if (verbose)
 				printf("%td %s\n", group - groups,
-				       inet_ntop(AF_INET6, &event.param.ud.ah_attr.grh.dgid, mgid, sizeof(mgid)));
+				       inet_ntop(AF_INET6, &event.param.ud.ah_attr.grh.dgid, mgid,
+						 sizeof(mgid)));
 			if (++joined == count)
-				printf("joined\n");
+				printf("joined in %.4f s\n", now() - began);
 		} else if (rejoins) {
-			rdma_leave_multicast(id, (struct sockaddr *)group);
+			rdma_leave_multicast(id, &group->any);
 			queue[tail++ % GROUPS_MAX] = group;
 		} else if (verbose) {
 			printf("%td failed %d\n", group - groups, event.status);

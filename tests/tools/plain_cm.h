@@ -28,27 +28,39 @@ static inline double now(void)
 
 static inline struct rdma_cm_id *bind_to(const char *interface, const char *space)
 {
-	struct sockaddr_in6 self = { .sin6_family = AF_INET6, .sin6_scope_id = if_nametoindex(interface) };
+	struct sockaddr_in6 self = { .sin6_family = AF_INET6,
+				     .sin6_scope_id = if_nametoindex(interface) };
 	struct rdma_event_channel *channel = rdma_create_event_channel();
 	struct rdma_cm_id *id;
 
 	inet_pton(AF_INET6, "fe80::1", &self.sin6_addr);
 	check(channel, "rdma_create_event_channel");
-	check(!rdma_create_id(channel, &id, NULL, strcmp(space, "udp") ? RDMA_PS_IPOIB : RDMA_PS_UDP), "rdma_create_id");
+	check(!rdma_create_id(channel, &id, NULL,
+			      strcmp(space, "udp") ? RDMA_PS_IPOIB : RDMA_PS_UDP),
+	      "rdma_create_id");
 	check(!rdma_bind_addr(id, (struct sockaddr *)&self), "rdma_bind_addr");
 	return id;
 }
 
-/* The IP address that comes OFFSET after TEXT. */
-static inline struct sockaddr_storage address_after(const char *text, unsigned offset)
-{
-	struct sockaddr_storage address = { .ss_family = strchr(text, ':') ? AF_INET6 : AF_INET };
-	struct in_addr *ipv4 = &((struct sockaddr_in *)&address)->sin_addr;
-	struct in6_addr *ipv6 = &((struct sockaddr_in6 *)&address)->sin6_addr;
-	uint32_t *last = address.ss_family == AF_INET ? &ipv4->s_addr : &ipv6->s6_addr32[3];
+union address {
+	struct sockaddr any;
+	struct sockaddr_in ipv4;
+	struct sockaddr_in6 ipv6;
+};
 
-	check(inet_pton(address.ss_family, text, address.ss_family == AF_INET ? (void *)ipv4 : ipv6) == 1, text);
-	*last = htonl(ntohl(*last) + offset);
+/* The IP address that comes OFFSET after TEXT. */
+static inline union address address_after(const char *text, unsigned offset)
+{
+	union address address = { .ipv6 = { .sin6_family = AF_INET6 } };
+
+	if (inet_pton(AF_INET6, text, &address.ipv6.sin6_addr) == 1) {
+		address.ipv6.sin6_addr.s6_addr32[3] =
+			htonl(ntohl(address.ipv6.sin6_addr.s6_addr32[3]) + offset);
+		return address;
+	}
+	check(inet_pton(AF_INET, text, &address.ipv4.sin_addr) == 1, text);
+	address.ipv4.sin_family = AF_INET;
+	address.ipv4.sin_addr.s_addr = htonl(ntohl(address.ipv4.sin_addr.s_addr) + offset);
 	return address;
 }
 

@@ -38,7 +38,8 @@ static void receive(struct rdma_cm_id *id, const struct ibv_mr *region)
 	}
 }
 
-static void send_for_ever(struct rdma_cm_id *id, const struct ibv_mr *region, struct rdma_ud_param *group)
+static void send_for_ever(struct rdma_cm_id *id, const struct ibv_mr *region,
+			  struct rdma_ud_param *group)
 {
 	struct ibv_sge part = { (uintptr_t)slots, 8, region->lkey };
 	struct ibv_send_wr *bad, request = {
@@ -64,8 +65,10 @@ static void send_for_ever(struct rdma_cm_id *id, const struct ibv_mr *region, st
 
 int main(int argc, char **argv)
 {
-	struct ibv_qp_init_attr qp = { .qp_type = IBV_QPT_UD, .sq_sig_all = true, .cap = { SLOTS, SLOTS, 1, 1, 0 } };
-	struct sockaddr_storage group;
+	struct ibv_qp_init_attr qp = { .qp_type = IBV_QPT_UD,
+				       .sq_sig_all = true,
+				       .cap = { SLOTS, SLOTS, 1, 1, 0 } };
+	union address group;
 	struct rdma_cm_event event;
 	struct rdma_cm_id *id;
 	struct ibv_mr *region;
@@ -77,7 +80,7 @@ int main(int argc, char **argv)
 	region = ibv_reg_mr(id->pd, slots, sizeof(slots), IBV_ACCESS_LOCAL_WRITE);
 	check(region, "ibv_reg_mr");
 	group = address_after(argv[2], 0);
-	check(!rdma_join_multicast(id, (struct sockaddr *)&group, NULL), "rdma_join_multicast");
+	check(!rdma_join_multicast(id, &group.any, NULL), "rdma_join_multicast");
 	event = next_event(id);
 	check(event.event == RDMA_CM_EVENT_MULTICAST_JOIN, "the join failed");
 	printf("joined\n");

@@ -13,13 +13,6 @@ STREAM = "[group stream]\naddress = 239.9.9.9\nspace = udp\n"
 THOUSAND = "[group many]\naddress = 239.4.0.0-239.4.3.231\n"
 
 
-def start_standby(lab):
-    lab.restart_sm("-p", 5)
-    lab.sm("start", 3, "-p", 1,
-           *lab.sm_options("sminfo_polling_timeout 500", "polling_retry_number 2"))
-    wait_for(lambda: "STANDBY" in lab[3].run("sminfo", "-D", 0, check=False).stdout)
-
-
 def wait_for_master(lab, number):
     wait_for(lambda: f"guid 0x14050000000{number + 1}01" in lab[1].run("sminfo").stdout)
 
@@ -54,7 +47,7 @@ def test_traffic_outlives_ten_restarts_and_a_fail_over_and_back(lab):
     for _ in range(9):
         lab.sm("restart")
         after_event()
-    start_standby(lab)
+    lab.start_standby()
     after_event()
     lab.sm("stop", 0)
     wait_for_master(lab, 3)
@@ -120,7 +113,9 @@ def test_a_thousand_groups_on_three_nodes_keep_their_mlids(lab):
 
 def test_they_do_so_beside_two_thousand_other_groups(lab):
     lab[0].hold("239.5.0.0+2000", rejoin=True)
+    assert len(lab.groups_at_sa()) > 2000
     check_thousand_keep_their_mlids(lab)
+    wait_for(lambda: len(lab.groups_at_sa()) > 3000)
 
 
 def test_generation_rises_when_a_rival_creates_the_group_first(lab, node):

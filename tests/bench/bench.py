@@ -1,0 +1,225 @@
+"""Runs the product and bare rdma_cm in turn, and prints medians and ratios: bench.py [PART...]."""
+
+import re
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from datetime import datetime
+from ipaddress import IPv4Address
+from pathlib import Path
+from statistics import median
+
+from harness import MCASTCTL, Lab, Node, wait_for
+
+ROUNDS = 5
+WINDOWS = (16, 32, 64)
+FIRST = IPv4Address("239.4.0.0")
+SM_LOG = Path("/run/lab/sm0/opensm.log")
+OFF = "[daemon]\nmlid = off\n"
+
+
+def span(count: int) -> str:
+    return f"{FIRST}-{FIRST + count - 1}"
+
+
+def show(work: str, figure: float, target: float, unit: str, detail: str) -> None:
+    verdict = "met" if figure <= target else "MISSED"
+    print(f"{work:<44}{figure:>7.2f} {unit:<3} target {target:<5g}{verdict:<8}{detail}", flush=True)
+
+
+def cpu_seconds(node: Node) -> float:
+    return int(Path(f"/proc/{node.pid}/schedstat").read_text().split()[0]) / 1e9
+
+
+def status_field(node: Node, name: str) -> int:
+    return int(Path(f"/proc/{node.pid}/status").read_text().split(f"\n{name}:")[1].split()[0])
+
+
+class Bench:
+    def __init__(self) -> None:
+        self.lab = Lab()
+        self.node = self.lab[1]
+
+    def wait_until_quiet(self) -> None:
+        """Until the SM has stopped working off the last measurement."""
+        def activity() -> object:
+            return Path("/proc/softib").read_text(), SM_LOG.stat().st_size
+        before = None
+        while (now := activity()) != before:
+            before = now
+            time.sleep(0.5)
+
+    def fresh_sm(self) -> None:
+        """OpenSM's work for a join depends on the highest MLID that it has ever routed."""
+        self.lab.restart_sm()
+        self.wait_until_quiet()
+
+    def ctl(self, *arguments: object) -> float:
+        began = time.monotonic()
+        subprocess.run([MCASTCTL, "--socket", self.node.socket, *map(str, arguments)], check=True,
+                       stdout=subprocess.DEVNULL)
+        return time.monotonic() - began
+
+    def time_at_sa(self, event: str, count: int, action: Callable[[], object]) -> float:
+        """When, on the monotonic clock, the SM logged the last of COUNT events for our groups."""
+        offset, lines = SM_LOG.stat().st_size, []
+        action()
+        while len(lines) < count:
+            self.wait_until_quiet()
+            with SM_LOG.open() as log:
+                log.seek(offset)
+                lines = [line for line in log if event in line and ":401b:ffff::f04:" in line]
+        logged = datetime.strptime(f"{datetime.now().year} {lines[-1][:22]}", "%Y %b %d %X %f")
+        return logged.timestamp() - time.time() + time.monotonic()
+
+    def bare_join(self, window: int, count: int) -> tuple[float, float]:
+        """Its time to join, and the SA requests that its exit costs for each group."""
+        self.fresh_sm()
+        bare = self.node.hold(f"{FIRST}+{count}", space="ipoib", window=window)
+        self.wait_until_quiet()
+        before = self.node.counters()
+        bare.stop()
+        self.wait_until_quiet()
+        return float(bare.output.split()[-2]), (self.node.counters() - before).total / count
+
+    def our_join(self, config: str, count: int) -> tuple[float, float, float]:
+        """Our time to join, our time to leave, and the SA requests for each leave."""
+        self.fresh_sm()
+        self.node.start(config)
+        join = self.ctl("join", "--timeout", 600, span(count))
+        self.wait_until_quiet()
+        before, began = self.node.counters(), time.monotonic()
+        left = self.time_at_sa("deleted", count, lambda: self.ctl("leave", span(count)))
+        requests = (self.node.counters() - before).total / count
+        self.node.stop()
+        return join, left - began, requests
+
+    def joins(self) -> None:
+        bare: dict[int, list[tuple[float, float]]] = {window: [] for window in WINDOWS}
+        plain, kept = [], []
+        for _ in range(ROUNDS):
+            for window in WINDOWS:
+                bare[window].append(self.bare_join(window, 2000))
+            plain.append(self.our_join(OFF, 2000))
+            kept.append(self.our_join("", 2000))
+        base, window = min((median(run[0] for run in runs), size) for size, runs in bare.items())
+        against = f"baseline {base:.2f} s (best window: {window})"
+        for work, runs, target in ("mlid = off", plain, 1.2), ("keeping MLIDs", kept, 2.2):
+            ours = median(run[0] for run in runs)
+            show(f"join 2,000, {work}", ours / base, target, "x", f"{ours:.2f} s, {against}")
+        leave = median(run[1] for run in kept)
+        show("leave 2,000: SA requests each", median(run[2] for run in kept), 1.05, "",
+             f"baseline's exit {median(run[1] for run in bare[window]):.2f}")
+        show("leave 2,000: time over baseline's join", leave / base, 3, "x", f"{leave:.2f} s")
+
+    def time_to_recover(self) -> float:
+        clock = self.node.hold("239.3.3.3", rejoin=True)
+        self.wait_until_quiet()
+        back = self.time_at_sa("created", 1000, lambda: self.lab.sm("restart"))
+        clock.stop()
+        return back - float(re.findall(r"lost at (\S+)", clock.output)[0])
+
+    def rejoins(self) -> None:
+        bare: dict[int, list[float]] = {window: [] for window in WINDOWS}
+        ours = []
+        for _ in range(ROUNDS):
+            for window in WINDOWS:
+                holder = self.node.hold(f"{FIRST}+1000", space="ipoib", rejoin=True, window=window)
+                bare[window].append(self.time_to_recover())
+                holder.stop()
+            self.node.start().join(span(1000))
+            ours.append(self.time_to_recover())
+            self.node.stop()
+        base, window = min((median(runs), size) for size, runs in bare.items())
+        show("SM restart until the SA has 1,000 again", median(ours) / base, 1, "x",
+             f"{median(ours):.2f} s, baseline {base:.2f} s (best window: {window})")
+
+    def cycle(self, count: int) -> tuple[float, float]:
+        """The daemon's CPU time to join, list and leave, and its peak memory in MB."""
+        self.fresh_sm()
+        before = cpu_seconds(self.node.start(OFF))
+        self.ctl("join", "--timeout", 600, span(count))
+        self.ctl("list")
+        self.ctl("leave", span(count))
+        self.wait_until_quiet()
+        result = cpu_seconds(self.node) - before, status_field(self.node, "VmHWM") * 1024 / 1e6
+        self.node.stop()
+        return result
+
+    def scale(self) -> None:
+        runs = [(self.cycle(1600), self.cycle(16000)) for _ in range(3)]
+        small, large = (median(run[size][0] for run in runs) for size in (0, 1))
+        show("daemon CPU, 16,000 over 1,600 groups", large / small, 12, "x",
+             f"{large:.2f} s and {small:.2f} s")
+        show("peak resident memory, 16,000 groups", max(run[1][1] for run in runs), 16, "MB", "")
+
+    def turns(self) -> None:
+        for work, config in ("mlid = off", OFF), ("keeping MLIDs", ""):
+            self.fresh_sm()
+            self.node.start(config)
+            self.ctl("join", "--timeout", 600, span(16000))
+            runs = []
+            for restart in range(1, 4):
+                self.wait_until_quiet()
+                before = cpu_seconds(self.node)
+                self.lab.sm("restart")
+                while self.node.metric("rejoins_total") < 16000 * restart:
+                    self.wait_until_quiet()
+                runs.append((self.node.metric("longest_turn_seconds"),
+                             cpu_seconds(self.node) - before))
+            turn, whole = sorted(runs, key=lambda run: run[0] / run[1])[1]
+            show(f"longest turn, re-join 16,000, {work}", 100 * turn / whole, 1, "%",
+                 f"{1000 * turn:.0f} ms of {whole:.1f} s")
+            self.node.stop()
+
+    def idle(self) -> None:
+        self.node.start().join(span(100))
+        wait_for(lambda: "100 groups" in self.node.log)
+        self.wait_until_quiet()
+        before = status_field(self.node, "voluntary_ctxt_switches")
+        time.sleep(20)
+        show("wake-ups in 20 idle seconds", status_field(self.node, "voluntary_ctxt_switches")
+             - before, 0, "", "100 groups")
+        self.node.stop()
+
+    def writes(self) -> None:
+        for work, config in ("mlid = off", OFF), ("keeping MLIDs", ""):
+            self.fresh_sm()
+            pair = [self.lab[1].start(config), self.lab[2].start(config)]
+            costs = []
+            for offset in range(10):
+                pair[0].join(FIRST + offset)
+                self.wait_until_quiet()
+                before = self.lab.table_writes()
+                pair[1].join(FIRST + offset)
+                self.wait_until_quiet()
+                costs.append(self.lab.table_writes() - before)
+            print(f"switch table writes for a second member's join, {work}: {median(costs):g}")
+            for node in pair:
+                node.stop()
+
+    def nodes(self) -> None:
+        """Each node holds 8 of 64 groups."""
+        nodes = [node.start(f"[group a]\naddress = 239.4.0.{node.number % 8 * 8}/29\n")
+                 for node in self.lab.nodes]
+        for node in nodes:
+            node.wait_until_all(state="joined")
+        self.lab.sm("restart")
+        groups = [group for node in nodes
+                  for group in node.wait_until_all(120, state="joined", rejoins=1)]
+        for node in nodes:
+            wait_for(lambda: node.at_sa() == {g["mgid"]: g["mlid"] for g in node.groups()})
+        print(f"SM restart on {len(nodes)} nodes: the SA has all {len(groups)} memberships, "
+              f"{sum(group['mlidKept'] for group in groups)} with the MLID kept; "
+              f"longest outage {max(group['lastOutage'] for group in groups):.2f} s")
+
+
+def main() -> None:
+    bench = Bench()
+    for part in sys.argv[1:] or ["joins", "rejoins", "scale", "turns", "idle", "writes"]:
+        getattr(bench, part)()
+
+
+if __name__ == "__main__":
+    main()

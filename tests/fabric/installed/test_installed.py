@@ -1,0 +1,153 @@
+"""The product as users get it: from the packages under systemd, and from a clone."""
+
+import re
+import shutil
+from pathlib import Path
+
+import pytest
+from harness import BUILD, Lab, run, wait_for
+
+UNITS = Path("/run/lab/units")
+SYSTEMD = """mount -t cgroup2 none /sys/fs/cgroup &&
+exec env -i container=lab SYSTEMD_UNIT_PATH="$0" SYSTEMD_GENERATOR_PATH=/none \\
+    SYSTEMD_ENVIRONMENT_GENERATOR_PATH=/none /lib/systemd/systemd --unit=lab.target"""
+
+
+class Service:
+    """The packages' files, udev with their rule alone, and systemd as PID 1 of node 1."""
+
+    def __init__(self, lab):
+        self.lab, self.node = lab, lab[1]
+        for package in (BUILD / "deb").glob("mcastd_*.deb"):
+            run("sh", "-c", 'dpkg-deb --fsys-tarfile "$0" | tar -xC / --keep-directory-symlink',
+                package)
+        for unreadable in "shadow", "gshadow":  # when the lab's host user is not root
+            Path("/etc", unreadable).unlink(missing_ok=True)
+        run("systemd-sysusers", "mcastd.conf")
+        self.start_udev()
+        self.start_systemd()
+
+    def start_udev(self):
+        rules = Path("/run/lab/rules")
+        rules.mkdir()
+        shutil.copy("/lib/udev/rules.d/90-mcastd.rules", rules)
+        self.lab.spawn("unshare", "--mount", "sh", "-c",
+                       f"mount --bind {rules} /lib/udev/rules.d && exec /lib/systemd/systemd-udevd")
+        wait_for(Path("/run/udev/control").exists)
+        run("udevadm", "trigger", "--subsystem-match=infiniband_mad", "--settle")
+
+    def start_systemd(self):
+        UNITS.mkdir()
+        for unit in "mcastd.service", "systemd-journald.service", "systemd-journald.socket":
+            shutil.copy(f"/lib/systemd/system/{unit}", UNITS)
+        (UNITS / "lab.target").write_text("[Unit]\nWants=systemd-journald.service\n")
+        for target in "sysinit", "basic", "shutdown":
+            (UNITS / f"{target}.target").write_text("[Unit]\nDefaultDependencies=no\n")
+        (UNITS / "mcastd.service.d").mkdir()
+        (UNITS / "mcastd.service.d/lab.conf").write_text("[Service]\nWatchdogSec=5\n")
+        outer = self.node.spawn("unshare", "--pid", "--fork", "--kill-child", "--mount-proc",
+                                "--cgroup", "--uts", "sh", "-c", SYSTEMD, UNITS)
+        wait_for(Path("/run/systemd/private").exists)
+        self.init = run("pgrep", "-P", outer.process.pid).stdout.strip()
+
+    def run(self, *command, **options):
+        return run("nsenter", "-t", self.init, "-a", *command, **options)
+
+    def show(self, name):
+        return self.run("systemctl", "show", "--value", "-p", name, "mcastd").stdout.strip()
+
+    def wait_for_new_daemon(self, old_pid):
+        wait_for(lambda: self.show("MainPID") not in ("0", old_pid)
+                 and self.show("ActiveState") == "active")
+        self.node.wait_until_all(state="joined")
+        wait_for(lambda: self.show("NFileDescriptorStore") == "1")
+
+
+@pytest.fixture(scope="module")
+def installed():
+    lab = Lab()
+    lab.logs = Path("/run/lab/service-logs")
+    lab.logs.mkdir()
+    yield Service(lab)
+    lab.close()
+
+
+@pytest.fixture
+def service(installed):
+    Path("/etc/mcastd.conf").write_text("[group a]\naddress = 239.1.2.0/28\n")
+    installed.run("systemctl", "start", "mcastd")
+    installed.node.wait_until_sa_agrees()
+    yield installed
+    print(installed.run("journalctl", "-u", "mcastd", "-n", 30, "-o", "cat", check=False).stdout)
+    installed.run("systemctl", "stop", "mcastd")
+    installed.run("systemctl", "reset-failed")
+
+
+def test_a_clone_installs_programs_that_do_the_main_job(lab):
+    prefix = BUILD / "cloned/prefix"
+    node = lab[2]
+    daemon = node.spawn(prefix / "sbin/mcastd", "-c", "/dev/null")
+    daemon.wait_for_output("is ready")
+    node.run(prefix / "bin/mcastctl", "join", "239.1.2.3")
+    assert set(node.at_sa()) == {"ff12:401b:ffff::f01:203"}
+    node.run(prefix / "bin/mcastctl", "leave", "239.1.2.3")
+    wait_for(lambda: node.at_sa() == {})
+
+
+def test_the_unit_is_confined(service):
+    status = service.run("cat", f"/proc/{service.show('MainPID')}/status").stdout
+    assert "CapEff:\t0000000000000000" in status and "\nUid:\t0\t" not in status
+    report = service.run("systemd-analyze", "security", "--offline=yes",
+                         "/lib/systemd/system/mcastd.service").stdout
+    exposure = float(re.search(r"exposure level for mcastd.service: ([\d.]+)", report).group(1))
+    print("exposure", exposure)
+    assert exposure <= 2.5
+    assert service.node.json("ports")["ports"][0]["umad"]
+    assert run("setpriv", "--reuid", "nobody", "--regid", "nogroup", "--clear-groups", "test", "-r",
+               "/dev/infiniband/umad1", check=False).returncode == 1
+
+
+def test_a_restart_a_crash_or_a_hang_sends_no_leave(lab, service):
+    node = service.node
+    service.run("/usr/bin/mcastctl", "join", "239.9.9.9", "--space", "udp")
+    service.run("/usr/bin/mcastctl", "alloc", "job", "--assigned")
+    before, groups = node.counters(), node.at_sa()
+    for words in ["restart"], ["kill", "-s", "KILL"], ["kill", "-s", "STOP"]:
+        pid = service.show("MainPID")
+        service.run("systemctl", *words, "mcastd")
+        if words[-1] == "STOP":  # the watchdog's SIGABRT needs the process to run
+            wait_for(lambda: service.show("SubState") != "running"
+                     or service.show("MainPID") != pid)
+            service.run("kill", "-CONT", pid, check=False)
+        service.wait_for_new_daemon(pid)
+        node.wait_until_all(state="joined", generation=1)
+    assert (node.counters() - before).leaves == 0 and node.at_sa() == groups
+
+    service.run("/usr/bin/mcastctl", "leave", "239.9.9.9")
+    node.wait_until_sa_agrees()
+    service.run("systemctl", "stop", "mcastd")
+    assert node.at_sa() == {} and lab.services() == []
+
+
+def test_reload_and_probes_work_inside_the_sandbox(lab, service):
+    Path("/etc/mcastd.conf").write_text("[daemon]\nanswer-probes = maybe\n")
+    assert service.run("systemctl", "reload", "mcastd", check=False).returncode != 0
+    assert len(service.node.groups()) == 16
+    Path("/etc/mcastd.conf").write_text("[daemon]\nanswer-probes = yes\n")
+    service.run("systemctl", "reload", "mcastd")
+    service.node.wait_until_sa_agrees()
+    assert service.node.gid() in lab[2].start().run("/usr/bin/mcastctl", "ping").stdout
+    assert "ff12:6001:" in service.run("/usr/bin/mcastctl", "run", "job", "--", "env").stdout
+
+
+def test_the_daemon_has_umad_again_after_a_hot_plug(lab, service):
+    node = service.node
+    lab.fabric("unplug", 1)
+    node.wait_until_all(reason="no-interface")
+    lab.fabric("plug", 1)
+    node.wait_until_sa_agrees()
+    wait_for(lambda: node.json("ports")["ports"][0]["umad"])
+    before = node.at_sa()
+    lab.restart_sm()
+    node.wait_until_all(state="joined", rejoins=2, mlidKept=True)
+    assert node.at_sa() == before

@@ -1,0 +1,63 @@
+"""For a lab with two ports on each adapter, and switches that hold only 64 groups."""
+
+import os
+
+from harness import BARE, run, wait_for
+
+
+def test_the_choice_between_two_parents(lab, node):
+    error = node.json("join", "239.1.2.3", status=2)["error"]
+    assert error["reason"] == "ambiguous-choice" and "ib0" in error["detail"]
+    assert "ib1" in error["detail"]
+    node.config.write_text("[daemon]\ninterface = ib1\n")
+    node.ctl("reload")
+    assert node.join("239.1.2.3")["port"] == 2
+    node.wait_until_sa_agrees(port=2)
+    assert node.at_sa(port=1) == {}
+
+
+def test_exhausted_mlids(lab, node):
+    rival = lab[2].spawn(BARE, "-v", "ib0", "udp", "239.5.0.0+70")
+    rival.wait_for_output("failed -22")
+    wait_for(lambda: len(lab.groups_at_sa()) == 64)
+    error = node.json("join", "239.1.2.3", "-i", "ib0", status=1)["error"]
+    assert error["reason"] == "mlids-exhausted" and "0x0100" in error["detail"]
+    findings = {f["code"]: f["detail"] for f in node.json("doctor", "-i", "ib0")["findings"]}
+    assert "sees 64 groups, and the switches hold 64" in findings["table-nearly-full"]
+    assert "end at 0xc03f" in findings["mlids-not-kept"]
+
+    plain = lab[3].start("[daemon]\nmlid = off\n[group a]\naddress = 239.1.2.4\ninterface = ib0\n")
+    node.ctl("join", "239.1.2.3", "-i", "ib0", "--no-wait")
+    for each in node, plain:
+        each.wait_until_all(state="failed", reason="mlids-exhausted")
+    rival.stop()
+    for each in node, plain:
+        each.wait_until_sa_agrees()
+
+
+def test_a_bond_fails_over_and_back(lab, node):
+    run("modprobe", "-d", os.environ["LAB_KERNEL"], "bonding", "max_bonds=0")
+    node.ip("link set ib0 down", "link set ib1 down",
+            "link add bond0 type bond mode active-backup miimon 100",
+            "link set ib0 master bond0", "link set ib1 master bond0", "link set bond0 up")
+    lab.undo(lambda: node.ip("link delete bond0", "link set ib0 up", "link set ib1 up"))
+    lab.fabric("wait", 1, "bond0")
+    node.ip("link set bond0 type bond active_slave ib0")
+    node.join("239.1.2.0/29")
+    node.ctl("alloc", "job", "--assigned")
+    node.wait_until_all(state="joined", interface="bond0", port=1)
+
+    lab.link("down", 1, port=1)
+    assert all(g["generation"] > 1 for g in node.wait_until_all(state="joined", port=2))
+    wait_for(lambda: node.at_sa(port=2, ask=lab[0]) == {
+        group["mgid"]: group["mlid"] for group in node.groups()})
+    assert [record["ServiceGID"] for record in lab.services()] == [node.gid(2)]
+
+    lab.link("up", 1, port=1)
+    lab.fabric("wait", 1, "ib0")
+    wait_for(lambda: "active_slave ib0" in node.run(
+        "sh", "-c", "ip link set bond0 type bond active_slave ib0; ip -d link show bond0",
+        check=False).stdout)
+    node.wait_until_all(state="joined", port=1)
+    node.wait_until_sa_agrees(port=1)
+    wait_for(lambda: node.at_sa(port=2) == {})
