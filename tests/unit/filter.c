@@ -1,0 +1,43 @@
+#include "mcastd/api/filter.h"
+#include "tests/unit/unit.h"
+
+static bool matches(const char *text, struct terms terms, const char *first, const char *second)
+{
+	struct site site = { .link = { .name = "ib0", .mapping = { LINK_INFINIBAND, 0x8010, 2 } } };
+	struct range ranges[] = { range_of(first), range_of(second) }, own = range_of(text);
+	struct group group = { .key = { &site,
+					mgid_map(&own.first, SPACE_IPOIB, &site.link.mapping),
+					SPACE_IPOIB, false } };
+	struct filter filter = { .terms = terms };
+	bool result;
+
+	filter_set_ranges(&filter, ranges, COUNT_OF(ranges));
+	result = filter_matches(&filter, &group);
+	filter_free(&filter);
+	return result;
+}
+
+TEST(any_spelling_matches_and_ranges_may_overlap)
+{
+	struct terms any = { 0 };
+
+	assert_true(matches("239.0.0.255", any, "239.0.0.7", "239.0.0.0/24"));
+	assert_true(matches("239.0.0.9", any, "239.0.0.0/29", "239.0.0.5-239.0.0.9"));
+	assert_false(matches("239.0.0.8", any, "239.0.0.0/29", "239.0.0.9"));
+	assert_true(matches("239.0.0.1", any, "ff12:401b:8010::f00:1", "ff05::1"));
+	assert_false(matches("239.0.0.1", any, "ff12:401b:ffff::f00:1", "ff05::ef00:1"));
+	assert_true(matches("ff05::2", any, "ff0e:1::/126", "239.0.0.1"));
+}
+
+TEST(terms_narrow_the_match)
+{
+	const char *group = "239.0.0.1";
+
+	assert_true(
+		matches(group, (struct terms){ .interface = "ib0", .pkey = 0x8010 }, group, group));
+	assert_false(matches(group, (struct terms){ .interface = "ib1" }, group, group));
+	assert_false(matches(group, (struct terms){ .pkey = 0xffff }, group, group));
+	assert_false(matches(group, (struct terms){ .space = SPACE_UDP }, group, group));
+}
+
+RUN_TESTS(CASE(any_spelling_matches_and_ranges_may_overlap), CASE(terms_narrow_the_match))

@@ -1,0 +1,123 @@
+#include "mcastd/core/holds.h"
+#include "mcastd/state/saved.h"
+#include "mcastd/wants.h"
+#include "tests/unit/unit.h"
+
+/* Every later release must read this file, so it must never be edited. */
+#define VERSION_1 "tests/unit/state-version-1.jsonl"
+
+static struct saved saved;
+static struct cause cause;
+
+static const char *fixture(void)
+{
+	static char text[4096];
+	FILE *file = fopen(VERSION_1, "r");
+
+	assert_non_null(file);
+	assert_true(fread(text, 1, sizeof(text) - 1, file));
+	fclose(file);
+	return text;
+}
+
+static bool read_text(const char *start, const char *rest)
+{
+	char text[8192];
+	FILE *file = fmemopen(text, (size_t)snprintf(text, sizeof(text), "%s%s", start, rest), "r");
+	bool intact;
+
+	saved_free(&saved);
+	intact = saved_read(file, &saved, &cause);
+	fclose(file);
+	return intact;
+}
+
+static void close_site(void *context, struct site *site)
+{
+	(void)context, (void)site;
+}
+
+static void close_holder(void *context, struct holder *holder)
+{
+	(void)context, (void)holder;
+}
+
+TEST(version_1_is_read)
+{
+	struct terms terms = { "ib0", 0x8010, SPACE_UDP, true, true, 2, LIMIT_PARTITION, JOB_NONE };
+	const struct saved_holder *job, *process;
+
+	assert_true(read_text(fixture(), ""));
+	job = saved.holders->hh.next;
+	process = job->hh.next;
+	assert_true(terms_equal(&saved.holders->runs[0].terms, &terms));
+	assert_int_equal(saved.holders->runs[0].range.count, 16);
+	assert_string_equal(job->name, "jöb \"7\"");
+	assert_int_equal(job->expires_at, 86400 * SECOND);
+	assert_true(process->identity.pid == 4242 && process->started == 777);
+	assert_int_equal(saved.groups->memory.mlid, 0xc104);
+}
+
+TEST(what_is_read_is_written_back_the_same)
+{
+	static const struct core_actions actions = { .close_site = close_site,
+						     .close_holder = close_holder };
+	struct buffer out = { 0 };
+	struct core core;
+
+	assert_true(read_text(fixture(), ""));
+	core_init(&core, &actions, NULL, 1);
+	saved_write_header(&out, saved.boot);
+	for (const struct saved_holder *from = saved.holders; from; from = from->hh.next) {
+		struct holder *holder = holder_get(&core, &from->identity);
+
+		holder->started = from->started;
+		holder->expires_at = from->expires_at;
+		for (const struct saved_run *run = from->runs; run < from->runs + from->run_count;
+		     run++)
+			hold_range(&core, holder, &run->terms, &run->range, run->index);
+		saved_write_holder(&out, holder, false);
+	}
+	for (const struct saved_group *group = saved.groups; group; group = group->hh.next)
+		saved_write_group(&out, &group->memory, false);
+	buffer_add(&out, "", 1);
+	assert_string_equal(out.data, fixture());
+	buffer_clear(&out);
+	core_free(&core);
+}
+
+#define GROUP \
+	"{\"mgid\":\"ff12:4001:8010::f01:200\",\"port\":\"0xf002c90300000001\",\"pkey\":32784," \
+	"\"space\":\"udp\","
+
+TEST(the_last_line_wins)
+{
+	assert_true(read_text(fixture(), GROUP "\"mlid\":50000}\n"));
+	assert_int_equal(HASH_COUNT(saved.groups), 2);
+	assert_int_equal(((struct saved_group *)saved.groups->hh.next)->memory.mlid, 50000);
+	assert_true(read_text(fixture(), GROUP "\"gone\":true}\n"
+					       "{\"holder\":\"user\",\"uid\":1000,\"pid\":0,"
+					       "\"started\":0,\"expires\":0,\"holds\":[]}\n"));
+	assert_true(HASH_COUNT(saved.groups) == 1 && HASH_COUNT(saved.holders) == 2);
+}
+
+TEST(a_damaged_line_costs_only_itself)
+{
+	assert_false(read_text(fixture(), GROUP));
+	assert_string_equal(cause.text, "line 7: it is cut short");
+	assert_false(read_text(fixture(), GROUP "\"mlid\":500000}\n"));
+	assert_int_equal(saved.groups->memory.mlid, 0xc104);
+	assert_int_equal(HASH_COUNT(saved.holders), 3);
+}
+
+TEST(a_newer_version_is_not_guessed_at)
+{
+	assert_false(read_text("{\"format\":\"mcastd-state\",\"version\":2,\"boot\":\"b\"}",
+			       strchr(fixture(), '\n')));
+	assert_contains(cause.text, "version 2");
+	assert_false(saved.holders || saved.groups);
+}
+
+RUN_TESTS(CASE(version_1_is_read), CASE(what_is_read_is_written_back_the_same),
+	  CASE(the_last_line_wins), CASE(a_damaged_line_costs_only_itself),
+	  CASE(a_newer_version_is_not_guessed_at))

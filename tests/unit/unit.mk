@@ -1,0 +1,11 @@
+UNIT_PROGRAMS := $(patsubst tests/unit/%.c,$(BUILD)/unit/%,$(wildcard tests/unit/*.c))
+UNIT_SUBJECTS := $(LIB_SOURCES) $(CORE_SOURCES) $(wildcard mcastd/config/*.c) probe/packet.c \
+	$(addprefix mcastd/,api/filter.c api/message.c edge/sa_wire.c state/read.c state/write.c wants.c)
+
+$(UNIT_PROGRAMS): $(BUILD)/unit/%: $(call sanitized,tests/unit/%.c $(UNIT_SUBJECTS))
+	@mkdir -p $(@D)
+	$(CC) $(SANITIZE) $^ $(call libs,cmocka inih jansson) -o $@
+
+.PHONY: test-unit
+test-unit: $(UNIT_PROGRAMS)
+	@status=0; for program in $^; do $$program || status=1; done; exit $$status
