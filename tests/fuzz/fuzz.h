@@ -1,0 +1,9 @@
+/* What every fuzz target needs. */
+#pragma once
+
+#include "mcastd/core/base.h"
+
+#undef NDEBUG
+#include <assert.h>
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
