@@ -8,6 +8,7 @@
 #include <string.h>
 
 #define IPV4_OFFSET 12
+#define GID_WORDS 8
 
 __extension__ typedef unsigned __int128 uint128;
 
@@ -46,11 +47,50 @@ bool gid_parse(const char *text, struct gid *gid)
 	return inet_pton(AF_INET6, text, gid->bytes) == 1;
 }
 
+/* The longest run of zero words, the first among equals. A single one is not shortened. */
+static size_t find_zero_run(const struct gid *gid, size_t *start)
+{
+	size_t longest = 1, length = 0;
+
+	*start = GID_WORDS;
+	for (size_t i = 0; i < GID_WORDS; i++) {
+		length = gid_word(gid, i) ? 0 : length + 1;
+		if (length > longest) {
+			longest = length;
+			*start = i + 1 - length;
+		}
+	}
+	return longest;
+}
+
+/* As inet_ntop writes it, which calls sprintf for each word and costs as much as a join. */
 struct address_text gid_format(const struct gid *gid)
 {
 	struct address_text out;
+	size_t zeros_at, zeros = find_zero_run(gid, &zeros_at);
+	char *end = out.text;
 
-	inet_ntop(AF_INET6, gid->bytes, out.text, sizeof(out.text));
+	if (!gid_word(gid, 0)) {
+		inet_ntop(AF_INET6, gid->bytes, out.text,
+			  sizeof(out.text)); /* it may end in IPv4 */
+		return out;
+	}
+	for (size_t i = 0; i < GID_WORDS; i++) {
+		unsigned word = gid_word(gid, i);
+
+		if (i)
+			*end++ = ':';
+		if (i == zeros_at) {
+			i += zeros - 1;
+			if (i == GID_WORDS - 1)
+				*end++ = ':';
+			continue;
+		}
+		for (int shift = 12; shift >= 0; shift -= 4)
+			if (word >> shift || !shift)
+				*end++ = "0123456789abcdef"[word >> shift & 0xf];
+	}
+	*end = '\0';
 	return out;
 }
 

@@ -249,6 +249,12 @@ int mcast_map(struct mcast *handle, const char *group, const struct mcast_option
 		     range.count > 1 ? "give one group, not a range" : "a scope is 1 to 15");
 		return invalid(handle, &cause);
 	}
+	if (options.pkey && address_pkey(&range.first) &&
+	    address_pkey(&range.first) != (options.pkey | PKEY_FULL)) {
+		fail(&cause, "%s belongs to partition 0x%04x, but 0x%04x was asked for", group,
+		     address_pkey(&range.first), options.pkey | PKEY_FULL);
+		return invalid(handle, &cause);
+	}
 	if (options.pkey)
 		mapping.pkey = (uint16_t)options.pkey;
 	if (options.scope)

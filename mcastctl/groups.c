@@ -2,7 +2,6 @@
 
 #include "lib/address.h"
 #include "mcastctl/output.h"
-#include "mcastctl/table.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -50,80 +49,89 @@ void groups_sort(json_t *groups)
 	free(items);
 }
 
-void groups_print_table(const json_t *groups)
+static void add_row(struct table *table, const json_t *group)
 {
-	const json_t *group;
-	struct table table;
-	size_t i;
+	const char *reason = text_of(group, "reason");
+	const json_t *outage = json_object_get(group, "lastOutage");
 
-	table_begin(&table,
-		    "GROUP INTERFACE SPACE STATE MGID MLID MEMBER REJOINS KEPT OUTAGE HOLDS");
-	json_array_foreach(groups, i, group) {
-		const char *reason = text_of(group, "reason");
-		const json_t *outage = json_object_get(group, "lastOutage");
-
-		table_add_fields(&table, group, "group interface space");
-		if (*reason)
-			table_addf(&table, "%s (%s)", text_of(group, "state"), reason);
-		else
-			table_add_fields(&table, group, "state");
-		table_add_fields(&table, group, "mgid mlid");
-		if (json_is_true(json_object_get(group, "sendOnly")))
-			table_addf(&table, "%s,send-only", show(group, "membership"));
-		else
-			table_add_fields(&table, group, "membership");
-		table_add_fields(&table, group, "rejoins mlidKept");
-		if (json_is_number(outage))
-			table_addf(&table, "%.2fs", json_number_value(outage));
-		else
-			table_add(&table, "-");
-		table_add_fields(&table, group, "holds");
-	}
-	table_end(&table);
+	if (!table->columns)
+		table_begin(
+			table,
+			"GROUP INTERFACE SPACE STATE MGID MLID MEMBER REJOINS KEPT OUTAGE HOLDS");
+	table_add_fields(table, group, "group interface space");
+	if (*reason)
+		table_addf(table, "%s (%s)", text_of(group, "state"), reason);
+	else
+		table_add_fields(table, group, "state");
+	table_add_fields(table, group, "mgid mlid");
+	if (json_is_true(json_object_get(group, "sendOnly")))
+		table_addf(table, "%s,send-only", show(group, "membership"));
+	else
+		table_add_fields(table, group, "membership");
+	table_add_fields(table, group, "rejoins mlidKept");
+	if (json_is_number(outage))
+		table_addf(table, "%.2fs", json_number_value(outage));
+	else
+		table_add(table, "-");
+	table_add_fields(table, group, "holds");
 }
 
-/* NOTES maps each text to the number of groups that it is about, and the first of them. */
-static void add_note(json_t *notes, const json_t *group, json_t *text)
+static void add_note(struct overview *overview, const json_t *group, json_t *text)
 {
-	json_t *note = json_object_get(notes, json_string_value(text));
+	json_t *note = json_object_get(overview->notes, json_string_value(text));
 
+	if (!overview->notes)
+		overview->notes = json_object();
 	if (note)
 		json_integer_set(json_array_get(note, 0),
 				 json_integer_value(json_array_get(note, 0)) + 1);
 	else
-		json_object_set_new(notes, json_string_value(text),
+		json_object_set_new(overview->notes, json_string_value(text),
 				    json_pack("[i, s]", 1, show(group, "group")));
 	json_decref(text);
 }
 
-void groups_print_notes(const json_t *groups, bool warn_of_limited)
+void overview_add(struct overview *overview, const json_t *group)
 {
-	json_t *notes = json_object(), *note;
-	const json_t *group;
-	const char *text;
-	size_t i;
+	if (overview->has_rows && !json_is_true(json_object_get(group, "unmet")))
+		add_row(&overview->table, group);
+	if (*text_of(group, "reason"))
+		add_note(
+			overview, group,
+			json_sprintf("%s: %s", text_of(group, "reason"), text_of(group, "detail")));
+	else if (overview->warns_of_limited && !strcmp(text_of(group, "membership"), "limited"))
+		add_note(overview, group,
+			 json_sprintf("warning: %s is a limited (partial) member of partition %s, "
+				      "so it reaches only full members",
+				      text_of(group, "interface"), text_of(group, "pkey")));
+}
 
-	json_array_foreach(groups, i, group) {
-		if (*text_of(group, "reason"))
-			add_note(notes, group,
-				 json_sprintf("%s: %s", text_of(group, "reason"),
-					      text_of(group, "detail")));
-		else if (warn_of_limited && !strcmp(text_of(group, "membership"), "limited"))
-			add_note(notes, group,
-				 json_sprintf("warning: %s is a limited (partial) member of "
-					      "partition %s, "
-					      "so it reaches only full members",
-					      text_of(group, "interface"), text_of(group, "pkey")));
-	}
-	json_object_foreach(notes, text, note) {
+void overview_print(struct overview *overview)
+{
+	const char *text;
+	json_t *note;
+
+	table_end(&overview->table);
+	json_object_foreach(overview->notes, text, note) {
 		json_int_t others = json_integer_value(json_array_get(note, 0)) - 1;
 		const char *first = json_string_value(json_array_get(note, 1));
 
+		if (!strcmp(first, "-"))
+			first = "an assigned group";
 		if (others)
 			print_note("%s and %" JSON_INTEGER_FORMAT " more: %s", first, others, text);
 		else
-			print_note("%s: %s", strcmp(first, "-") ? first : "the assigned group",
-				   text);
+			print_note("%s: %s", first, text);
 	}
-	json_decref(notes);
+	json_decref(overview->notes);
+}
+
+void groups_print(const json_t *groups, struct overview overview)
+{
+	const json_t *group;
+	size_t i;
+
+	json_array_foreach(groups, i, group)
+		overview_add(&overview, group);
+	overview_print(&overview);
 }

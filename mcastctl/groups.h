@@ -1,6 +1,7 @@
 /* Collecting and printing the groups of an answer. */
 #pragma once
 
+#include "mcastctl/table.h"
 #include "mcastctl/verbs.h"
 
 /* A callback that appends each group to the JSON array that is its context. */
@@ -8,8 +9,18 @@ int groups_collect(const struct mcast_group *group, void *array);
 
 /* By interface, space and address. */
 void groups_sort(json_t *groups);
-void groups_print_table(const json_t *groups);
 
-/* On stderr: why groups are not joined, and who is only a limited member. One line for each cause.
- */
-void groups_print_notes(const json_t *groups, bool warn_of_limited);
+/* A table of groups, and on stderr one note for each reason why some are not joined. */
+struct overview {
+	bool has_rows, warns_of_limited;
+	struct table table;
+	json_t *notes; /* for each text: the number of groups that it is about, and the first */
+};
+
+void overview_add(struct overview *overview, const json_t *group);
+
+/* Also frees it. */
+void overview_print(struct overview *overview);
+
+/* Adds all the groups, and prints. */
+void groups_print(const json_t *groups, struct overview overview);

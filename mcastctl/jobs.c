@@ -124,7 +124,7 @@ static int print_job(struct invocation *call, job_call *fetch)
 
 	if (!status) {
 		print_variables(call, groups);
-		groups_print_notes(groups, fetch == mcast_alloc);
+		groups_print(groups, (struct overview){ .warns_of_limited = fetch == mcast_alloc });
 	}
 	json_decref(groups);
 	return status;
@@ -171,7 +171,7 @@ int verb_run(struct invocation *call)
 	status = report(call, mcast_alloc(call->handle, call->arguments[0], &call->options,
 					  groups_collect, groups));
 	if (!status) {
-		groups_print_notes(groups, true);
+		groups_print(groups, (struct overview){ .warns_of_limited = true });
 		variables = make_variables(call->arguments[0], groups);
 		json_object_foreach(variables, name, value)
 			setenv(name, json_string_value(value), true);

@@ -5,49 +5,46 @@
 #include <stdio.h>
 #include <string.h>
 
-static void print_groups(const struct invocation *call, json_t *groups)
-{
-	if (call->json)
-		print_json(json_pack("{s:O}", "groups", groups));
-	else if (json_array_size(groups))
-		groups_print_table(groups);
-}
+struct joining {
+	struct overview overview;
+	json_t *groups; /* only for --json: the table is made while the daemon is still joining */
+	bool has_unmet, has_ipoib;
+};
 
-static void print_partial_join(const struct invocation *call, json_t *groups)
+static int take_joined(const struct mcast_group *group, void *context)
 {
-	json_t *joined = json_array(), *group;
-	size_t i;
+	struct joining *joining = context;
+	json_t *json = group_as_json(group);
 
-	json_array_foreach(groups, i, group)
-		if (!json_is_true(json_object_get(group, "unmet")))
-			json_array_append(joined, group);
-	if (call->json) {
-		print_error(call, mcast_reason(call->handle), mcast_detail(call->handle),
-			    json_pack("{s:O}", "groups", groups));
-	} else {
-		print_groups(call, joined);
-		groups_print_notes(groups, true);
-	}
-	json_decref(joined);
+	joining->has_unmet |= json_is_true(json_object_get(json, "unmet"));
+	joining->has_ipoib |= !strcmp(text_of(json, "space"), "ipoib");
+	overview_add(&joining->overview, json);
+	if (joining->groups)
+		json_array_append(joining->groups, json);
+	return 0;
 }
 
 int verb_join(struct invocation *call)
 {
-	json_t *groups = json_array();
+	struct joining joining = {
+		.overview = { .has_rows = !call->json, .warns_of_limited = true },
+		.groups = call->json ? json_array() : NULL,
+	};
 	int status =
-		mcast_join(call->handle, call->arguments, &call->options, groups_collect, groups);
+		mcast_join(call->handle, call->arguments, &call->options, take_joined, &joining);
 
-	if (status == MCAST_FAILED && json_array_size(groups)) {
-		print_partial_join(call, groups);
-	} else if (!report(call, status)) {
-		print_groups(call, groups);
-		groups_print_notes(groups, true);
-		if ((call->options.rate || call->options.mtu) &&
-		    !strcmp(text_of(json_array_get(groups, 0), "space"), "ipoib"))
-			print_note("--rate and --mtu apply only to the udp space: an ipoib group "
-				   "has its partition's");
-	}
-	json_decref(groups);
+	overview_print(&joining.overview);
+	if (status && (status != MCAST_FAILED || !joining.has_unmet))
+		report(call, status);
+	else if (status && call->json)
+		print_error(call, mcast_reason(call->handle), mcast_detail(call->handle),
+			    json_pack("{s:O}", "groups", joining.groups));
+	else if (call->json)
+		print_json(json_pack("{s:O}", "groups", joining.groups));
+	if (joining.has_ipoib && (call->options.rate || call->options.mtu))
+		print_note("--rate and --mtu apply only to the udp space: an ipoib group has its "
+			   "partition's");
+	json_decref(joining.groups);
 	return status;
 }
 
@@ -73,7 +70,7 @@ int verb_leave(struct invocation *call)
 			printf("You held no such group.\n");
 		if (count) {
 			printf("Other holds remain on %zu group%s:\n", count, plural(count));
-			groups_print_table(remaining);
+			groups_print(remaining, (struct overview){ .has_rows = true });
 		}
 	}
 	json_decref(remaining);
@@ -95,11 +92,12 @@ int verb_list(struct invocation *call)
 
 	if (!report(call, status)) {
 		groups_sort(groups);
-		print_groups(call, groups);
-		if (!call->json && !json_array_size(groups))
+		if (call->json)
+			print_json(json_pack("{s:O}", "groups", groups));
+		else if (json_array_size(groups))
+			groups_print(groups, (struct overview){ .has_rows = true });
+		else
 			printf("No %sgroup is held.\n", is_narrowed(call) ? "such " : "");
-		if (!call->json)
-			groups_print_notes(groups, false);
 	}
 	json_decref(groups);
 	return status;

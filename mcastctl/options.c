@@ -50,7 +50,7 @@ static const struct {
 			   "wait while the port is a limited (partial) member" },
 	[RATE] = { "rate", "R", "of a udp group that this creates: port, partition or Gb/s" },
 	[MTU] = { "mtu", "M", "of a udp group that this creates: port, partition or bytes" },
-	[TIMEOUT] = { "timeout", "SECONDS", "how long to wait" },
+	[TIMEOUT] = { "timeout", "SECONDS", "how long to wait; for ping, only for the join" },
 	[NO_WAIT] = { "no-wait", NULL, "return at once, and keep the hold whatever happens" },
 	[COUNT] = { "count", "N", "how many" },
 	[IPV4] = { "ipv4", NULL, "derive IPv4 groups, as RoCE v2 needs; they collide more often" },

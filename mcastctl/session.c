@@ -34,6 +34,20 @@ static int take_group(const struct mcast_group *group, void *context)
 	return 1;
 }
 
+static int hold_group(const struct invocation *call, const char *group, unsigned flags,
+		      bool waits_as_told, struct joined *joined)
+{
+	struct mcast_options options = call->options;
+
+	options.flags |= MCAST_UNTIL_EXIT | flags;
+	if (!waits_as_told)
+		options.timeout = 0;
+	json_decref(joined->group);
+	joined->group = NULL;
+	return mcast_join(call->handle, (const char *[]){ group, NULL }, &options, take_group,
+			  joined);
+}
+
 static int catch_interruptions(void)
 {
 	sigset_t signals;
@@ -48,7 +62,6 @@ static int catch_interruptions(void)
 int session_open(struct session *session, struct invocation *call, const char *group,
 		 bool receives_group)
 {
-	struct mcast_options options = call->options;
 	struct joined joined = { 0 };
 	struct range range;
 	struct cause cause;
@@ -59,15 +72,20 @@ int session_open(struct session *session, struct invocation *call, const char *g
 		print_error(call, "invalid-argument", "give one group, not a range", NULL);
 		return MCAST_INVALID;
 	}
-	options.flags |= MCAST_UNTIL_EXIT;
-	if (receives_group)
-		options.timeout = 0; /* there it is the length of the session */
-	status = report(call, mcast_join(call->handle, (const char *[]){ group, NULL }, &options,
-					 take_group, &joined));
+	/*
+	 * For a receiver, --timeout is the length of the session. A sender leaves a send-only
+	 * membership as it is, unless the SA has none, or RoCE brings the answers to the group.
+	 */
+	status = hold_group(call, group, receives_group ? 0 : MCAST_SEND_ONLY, !receives_group,
+			    &joined);
+	if (!receives_group &&
+	    (status ? !strcmp(mcast_reason(call->handle), "refused") : !joined.place.mlid))
+		status = hold_group(call, group, 0, true, &joined);
+	report(call, status);
 	session->group = joined.group;
 	if (status)
 		return status;
-	joined.place.receives_group = receives_group;
+	joined.place.receives_group = receives_group || !joined.place.mlid;
 	session->endpoint = endpoint_open(&joined.place, 1, &cause);
 	if (!session->endpoint) {
 		print_error(call, "system", cause.text, NULL);

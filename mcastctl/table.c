@@ -69,11 +69,15 @@ static void add_list(struct table *table, const json_t *list)
 	size_t count = json_array_size(list);
 	char cell[CELL_SIZE] = "";
 
+	if (count == 1) {
+		table_add(table, json_string_value(json_array_get(list, 0)));
+		return;
+	}
 	for (size_t i = 0; i < count && i < LISTED_MAX; i++)
 		text_append(cell, sizeof(cell), "%s%s", i ? "," : "",
 			    json_string_value(json_array_get(list, i)));
 	if (count > LISTED_MAX)
-		text_append(cell, sizeof(cell), " and %zu more", count - LISTED_MAX);
+		text_append(cell, sizeof(cell), ",...");
 	table_add(table, count ? cell : "-");
 }
 

@@ -165,6 +165,7 @@ static void take_turn(struct daemon *daemon)
 	journal_run(daemon);
 	host_send(daemon);
 	host_plan(daemon);
+	cm_run(daemon);
 	parking_run(daemon);
 	responder_run(daemon);
 	report_run(daemon);

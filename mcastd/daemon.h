@@ -25,6 +25,7 @@ struct daemon {
 	usec wake_at; /* the earliest time that an edge has asked for in this turn */
 	uint64_t turn;
 	usec longest_turn; /* CPU time, since the last port reset */
+	usec surveys_paid_at; /* limits how often ordinary users have the SA's tables read */
 
 	struct host *host;
 	struct cm *cm;

@@ -18,7 +18,7 @@ struct tally {
 	enum reason reason;
 	bool is_rejoin, is_limited;
 	size_t count, new_mlids;
-	struct address first;
+	struct address_text first;
 	char detail[sizeof(((struct verdict *)0)->detail)];
 	usec began_at, grown_at;
 };
@@ -36,10 +36,10 @@ static void log_tally(const struct tally *tally)
 	text_append(subject, sizeof(subject), "%s%s", tally->interface,
 		    *tally->interface ? ": " : "");
 	if (tally->count == 1)
-		text_append(subject, sizeof(subject), "%s", address_format(&tally->first).text);
+		text_append(subject, sizeof(subject), "%s", tally->first.text);
 	else
 		text_append(subject, sizeof(subject), "%zu groups (%s and others)", tally->count,
-			    address_format(&tally->first).text);
+			    tally->first.text);
 	if (tally->reason)
 		log_warning("%s %s (%s): %s", subject, state_name(tally->state),
 			    reason_name(tally->reason), tally->detail);
@@ -82,7 +82,7 @@ static void add_to_tally(struct report *report, const struct group *group, struc
 			.reason = status.reason,
 			.is_rejoin = is_rejoin,
 			.is_limited = joined && site->partition.present && !site->partition.full,
-			.first = group->address,
+			.first = group_title(group),
 			.began_at = now,
 		};
 		memcpy(tally->interface, site->link.name, IF_NAMESIZE);

@@ -310,6 +310,11 @@ bool endpoint_receive(struct endpoint *endpoint, struct datagram *datagram)
 	return false;
 }
 
+bool endpoint_can_address_peers(const struct endpoint *endpoint)
+{
+	return endpoint->place.mlid;
+}
+
 bool endpoint_send(struct endpoint *endpoint, const struct peer *to, const void *data,
 		   size_t length)
 {

@@ -41,6 +41,9 @@ int endpoint_fd(const struct endpoint *endpoint);
 bool endpoint_wake(struct endpoint *endpoint);
 bool endpoint_receive(struct endpoint *endpoint, struct datagram *datagram);
 
+/* On RoCE, addressing one peer can block for a second while the kernel looks for it. */
+bool endpoint_can_address_peers(const struct endpoint *endpoint);
+
 /* To one peer, or with NULL to the group. */
 bool endpoint_send(struct endpoint *endpoint, const struct peer *to, const void *data,
 		   size_t length);

@@ -29,5 +29,5 @@ void probe_answer(struct answerer *answerer, struct endpoint *endpoint,
 	answerer->busy_until =
 		(answerer->busy_until > now ? answerer->busy_until : now) + ANSWER_COST;
 	probe.is_answer = true;
-	probe_send(endpoint, &datagram->from, probe);
+	probe_send(endpoint, endpoint_can_address_peers(endpoint) ? &datagram->from : NULL, probe);
 }

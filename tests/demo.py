@@ -28,6 +28,10 @@ def per_second(stream: Stream, start: float, seconds: int) -> list[int]:
             for second in range(seconds)]
 
 
+def rejoins(node: Node) -> int:
+    return int(node.call("List", groups=[GROUP])["groups"][0]["rejoins"])
+
+
 def show_joins(lab: Lab) -> None:
     say(f"Nodes 1 and 2 start mcastd with this configuration:\n\n{CONFIG}".rstrip())
     for node in lab[1], lab[2]:
@@ -71,9 +75,10 @@ def show_restart(lab: Lab) -> None:
         else:
             lab.sm("stop")
         for node in lab[1], lab[2]:
-            wait_for(lambda: node.call("List", groups=[GROUP])["groups"][0]["rejoins"] >= event)
+            wait_for(lambda: rejoins(node) >= event)
     kept.wait_for_traffic()
-    print(f"\nwith mcastd: {len(kept.arrivals())} datagrams, longest gap {kept.longest_gap():.2f} s")
+    print(f"\nwith mcastd: {len(kept.arrivals())} datagrams, "
+          f"longest gap {kept.longest_gap():.2f} s")
     print(f"without:     {len(alone.arrivals())} datagrams, and none since the first restart")
     assert not alone.arrivals(start + seconds)
     ctl(lab[2], f"list {GROUP}")

@@ -47,7 +47,7 @@ lint-compiler:
 
 lint-tidy:
 	printf '%s\n' $(filter %.c,$(C_FILES)) | xargs -P $(JOBS) -I{} clang-tidy --quiet {} -- \
-		$(SOURCE_FLAGS) $(patsubst %,-isystem %,$(shell mpicc --showme:incdirs)) 2>/dev/null
+		$(SOURCE_FLAGS) -Ilib $(patsubst %,-isystem %,$(shell mpicc --showme:incdirs)) 2>/dev/null
 
 lint-scripts:
 	shellcheck $(SHELL_FILES)

@@ -73,6 +73,11 @@ struct buffer *call_item(struct call *call)
 	return call->output;
 }
 
+bool call_is_full(const struct call *call)
+{
+	return buffer_length(call->output) >= BYTES_A_STEP;
+}
+
 void call_pause(struct call *call)
 {
 	static const char ending[] = "]},\"continues\":true}";

@@ -4,8 +4,9 @@
 #include "lib/buffer.h"
 #include "mcastd/daemon.h"
 
-/* A step adds at most this many items, so that no call holds the loop or much memory. */
+/* A step ends at this many items or bytes, so that no call holds the loop or much memory. */
 #define ITEMS_A_STEP 32
+#define BYTES_A_STEP (16 << 10)
 
 struct caller {
 	uint32_t uid, gid;
@@ -49,6 +50,7 @@ bool call_invalid(struct call *call, const char *reason, const char *detail);
  * "more" a pause ends one message; without, the one message is sent in pieces.
  */
 struct buffer *call_item(struct call *call);
+bool call_is_full(const struct call *call);
 void call_pause(struct call *call);
 
 /* FIELDS, which may be NULL, are added beside the list. */

@@ -67,7 +67,7 @@ static void check_joined(json_t *findings, const struct core *core, const struct
 	FOR_EACH_GROUP(group, core) {
 		double rate = rate_gbps(group->attachment.rate);
 
-		if (group->key.site != site || !group->usable ||
+		if (group->key.site != site || !group->usable || !group->holds ||
 		    group->holds->holder->identity.kind == HOLDER_PROBES)
 			continue;
 		count_if(&slow, group, rate > 0 && rate < site->port->facts.rate);
@@ -90,14 +90,12 @@ static void check_joined(json_t *findings, const struct core *core, const struct
 			    "program or "
 			    "node re-created it first, or the MLID was taken; set a range with "
 			    "'mlid ='",
-			    moved.count, plural(moved.count),
-			    address_format(&moved.first->address).text);
+			    moved.count, plural(moved.count), group_title(moved.first).text);
 	if (controlled.count)
 		finding_add(
 			findings, LEVEL_WARNING, name, "controlled-qkey",
 			"%s has the controlled Q_Key 0x%08x: a program needs CAP_NET_RAW to use it",
-			address_format(&controlled.first->address).text,
-			controlled.first->attachment.qkey);
+			group_title(controlled.first).text, controlled.first->attachment.qkey);
 }
 
 static void check_table(json_t *findings, const struct core *core, const struct site *site,
@@ -230,7 +228,7 @@ void checkup_groups(json_t *findings, const struct core *core, const char *inter
 					    "%zu %s group%s %s, such as %s: %s", sample->count,
 					    configured ? "configured" : "requested",
 					    plural(sample->count), state_name(reason_state(reason)),
-					    address_format(&sample->first->address).text,
+					    group_title(sample->first).text,
 					    group_status(sample->first).detail);
 		}
 }

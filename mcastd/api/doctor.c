@@ -2,6 +2,7 @@
 #include "mcastd/api/checkup.h"
 #include "mcastd/api/methods.h"
 #include "mcastd/api/parameters.h"
+#include "mcastd/api/rights.h"
 #include "mcastd/core/choice.h"
 #include "mcastd/core/diagnosis.h"
 #include "mcastd/core/query.h"
@@ -86,19 +87,11 @@ static bool has_answers(struct call *call)
 	return true;
 }
 
-/* A spare port without a cable is no fault of the node. */
+/* A spare interface is no fault of the node. Configured groups that need it are judged apart. */
 static bool is_needed(const struct examination *examination, const struct core *core,
 		      const struct site *site)
 {
-	const struct claim *claim;
-
-	if (*examination->terms.interface || !strcmp(site->link.name, core->settings.interface))
-		return true;
-	TAILQ_FOREACH(claim, &core->claims, entry)
-		if (claim->site == site && site->port && site->port->facts.state == PORT_ACTIVE &&
-		    !site->obstacle.reason)
-			return true;
-	return examination->count == 1;
+	return examination->count == 1 || !strcmp(site->link.name, core->settings.interface);
 }
 
 static bool judge_patient(struct call *call, struct patient *patient, json_t *findings)
@@ -166,7 +159,8 @@ void method_doctor(struct call *call)
 	struct site *site;
 	size_t count = 0;
 
-	if (!parameter_terms(call, &terms) || !parameter_deadline(call, USUAL_TIMEOUT))
+	if (!parameter_terms(call, &terms) || !parameter_deadline(call, USUAL_TIMEOUT) ||
+	    !rights_check_survey(call))
 		return;
 	host_refresh(call->daemon);
 	TAILQ_FOREACH(site, &core->sites, entry)

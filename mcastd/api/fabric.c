@@ -1,6 +1,7 @@
 /* Fabric: the groups that the SA shows to a port. */
 #include "mcastd/api/methods.h"
 #include "mcastd/api/parameters.h"
+#include "mcastd/api/rights.h"
 #include "mcastd/core/choice.h"
 #include "mcastd/core/diagnosis.h"
 #include "mcastd/core/site.h"
@@ -81,7 +82,9 @@ static void send_records(struct call *call)
 {
 	struct survey *survey = call->state;
 
-	if (!survey->table && !take_table(call))
+	if (!survey->table)
+		take_table(call);
+	if (!survey->table)
 		return;
 	for (int i = 0; i < ITEMS_A_STEP && survey->next < survey->table->count; i++)
 		add_record(call, &survey->table->records[survey->next++]);
@@ -107,7 +110,7 @@ void method_fabric(struct call *call)
 	const struct port *port;
 	struct choice choice;
 
-	if (!parameter_terms(call, &terms))
+	if (!parameter_terms(call, &terms) || !rights_check_survey(call))
 		return;
 	host_refresh(call->daemon);
 	choice = choose_site(core, &terms, NULL);

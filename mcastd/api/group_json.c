@@ -3,12 +3,17 @@
 #include "mcastd/core/holds.h"
 #include "mcastd/core/site.h"
 
+/* How much of a group's list of holders is shown. Each rank of a job gets the shorter one. */
+#define HOLDS_BYTES_MAX (16 << 10)
+#define HOLDS_BYTES_IN_REPLY 512
+
 struct view {
 	const struct group *group;
 	const struct address *address;
 	const struct hold *hold; /* NULL if it has none */
 	struct status status;
 	bool unmet;
+	size_t holds_bytes;
 };
 
 static void add_string(struct buffer *out, const char *text)
@@ -108,6 +113,7 @@ static void add_holds(struct buffer *out, const struct view *view, bool joined)
 		view->unmet && view->hold && view->hold->provisional ? view->hold : NULL;
 	const struct partition *partition = &group->key.site->partition;
 	const char *separator = "";
+	size_t limit, omitted = 0;
 	bool send_only = group->holds;
 
 	FOR_EACH_HOLD(hold, group)
@@ -119,12 +125,18 @@ static void add_holds(struct buffer *out, const struct view *view, bool joined)
 	buffer_printf(out, ",\"sendOnly\":%s,\"generation\":%u,\"holds\":[",
 		      (joined ? group->send_only : send_only) ? "true" : "false",
 		      group->generation);
-	FOR_EACH_HOLD(hold, group)
-		if (is_first_of_its_holder(hold, withdrawn)) {
+	limit = buffer_length(out) + view->holds_bytes;
+	FOR_EACH_HOLD(hold, group) {
+		if (buffer_length(out) > limit) {
+			omitted++;
+		} else if (is_first_of_its_holder(hold, withdrawn)) {
 			add_text(out, separator, hold->holder->label);
 			separator = ",";
 		}
+	}
 	buffer_add_text(out, "]");
+	if (omitted)
+		buffer_printf(out, ",\"moreHolds\":%zu", omitted);
 }
 
 static void add_extras(struct buffer *out, const struct view *view, bool joined)
@@ -168,22 +180,20 @@ void group_json(struct buffer *out, const struct group *group)
 	const struct hold *hold = group->holds;
 
 	add_view(out, &(struct view){ group, hold ? &hold->address : &group->address, hold,
-				      group_status(group), false });
+				      group_status(group), false, HOLDS_BYTES_MAX });
 }
 
 void hold_json(struct buffer *out, const struct hold *hold, struct status status, bool unmet)
 {
-	add_view(out, &(struct view){ hold->group, &hold->address, hold, status, unmet });
+	add_view(out, &(struct view){ hold->group, &hold->address, hold, status, unmet,
+				      HOLDS_BYTES_IN_REPLY });
 }
 
 void dropped_hold_json(struct buffer *out, const struct claim *claim, const struct address *address)
 {
-	const struct mapping *mapping = &claim->site->link.mapping;
-	enum space space = address_space(address, claim->terms.space, mapping->layer);
-	struct group group = { .key = { claim->site, mgid_map(address, space, mapping), space,
-					false } };
+	struct group group = { .key = claim_key(claim, address) };
 	struct status status = { STATE_LEFT, REASON_NONE,
 				 "the hold was dropped before the group was joined" };
 
-	add_view(out, &(struct view){ &group, address, NULL, status, true });
+	add_view(out, &(struct view){ &group, address, NULL, status, true, 0 });
 }

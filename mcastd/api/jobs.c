@@ -120,6 +120,21 @@ static bool check_compatible(struct call *call)
 						       : "another interface");
 }
 
+/* A renewal covers all of the job's groups, whether or not it repeats their number. */
+static size_t present_count(const struct call *call)
+{
+	const struct request *request = call->state;
+	const struct holder *holder = holder_find(&call->daemon->core, &request->who);
+	const struct hold *hold;
+	size_t count = 0;
+
+	if (holder)
+		TAILQ_FOREACH(hold, &holder->holds, entry)
+			if (!hold->provisional)
+				count = larger(count, hold->index + 1U);
+	return count;
+}
+
 static bool read_kind(struct call *call, struct terms *terms)
 {
 	const char *kind = "derived";
@@ -156,6 +171,7 @@ void method_alloc(struct call *call)
 	if (!ttl && call->caller->uid && request->who.kind == HOLDER_JOB)
 		ttl = USUAL_TTL_SECONDS;
 	request->ttl = ttl * SECOND;
+	count = (uint32_t)larger(count, present_count(call));
 	for (unsigned i = 0; i < count; i++)
 		ranges[i] = (struct range){ job_address(job.uid, job.name, i, terms.job), 1 };
 	if (request_choose(call, &terms, ranges, count) && check_compatible(call) &&

@@ -32,7 +32,7 @@ static void send_results(struct call *call)
 		const struct hold *hold = request_hold_at(call, request->next);
 		bool keep = false;
 
-		if (!request_is_settled(call, hold))
+		if (call_is_full(call) || !request_is_settled(call, hold))
 			break;
 		if (hold) {
 			struct status status = request_last_status(call, hold);

@@ -26,7 +26,7 @@ static size_t send_some(struct call *call, struct listing *listing)
 	size_t sent = 0;
 
 	for (int i = 0;
-	     i < LOOKS_A_STEP && sent < ITEMS_A_STEP && (group = cursor_take(&listing->cursor));
+	     i < LOOKS_A_STEP && !call_is_full(call) && (group = cursor_take(&listing->cursor));
 	     i++)
 		if (filter_matches(&listing->filter, group)) {
 			group_json(call_item(call), group);

@@ -9,6 +9,9 @@
 #define PROCESSES_A_USER 1024
 #define PROCESSES_MAX 1900
 
+#define SURVEY_COST SECOND
+#define SURVEY_BURST 10
+
 /* The rest is kept for root and the configuration. */
 #define UNPRIVILEGED_GROUPS_MAX (GROUPS_MAX / 2)
 
@@ -72,9 +75,7 @@ struct named_group {
 static bool is_first_mention(struct named_group **named, const struct claim *claim,
 			     const struct address *address)
 {
-	const struct mapping *mapping = &claim->site->link.mapping;
-	enum space space = address_space(address, claim->terms.space, mapping->layer);
-	struct group_key key = { claim->site, mgid_map(address, space, mapping), space, false };
+	struct group_key key = claim_key(claim, address);
 	struct named_group *entry;
 
 	HASH_FIND(hh, *named, &key, sizeof(key), entry);
@@ -156,4 +157,19 @@ bool rights_check_room(struct call *call, const struct request *request)
 				 "than %zu",
 				 HASH_COUNT(core->groups), limit);
 	return check_processes(call, &request->who);
+}
+
+bool rights_check_survey(struct call *call)
+{
+	struct daemon *daemon = call->daemon;
+	usec paid_at = larger(daemon->surveys_paid_at, daemon->core.now) + SURVEY_COST;
+
+	if (call->caller->is_privileged)
+		return true;
+	if (paid_at > daemon->core.now + SURVEY_BURST * SURVEY_COST)
+		return call_fail(call, "quota-exceeded",
+				 "users other than root may together run doctor or fabric once a "
+				 "second: try again");
+	daemon->surveys_paid_at = paid_at;
+	return true;
 }

@@ -1,7 +1,10 @@
-/* Whether a caller may make holds. Each check fails the call if not. */
+/* Whether a caller may make holds, or have the SA asked. Each check fails the call if not. */
 #pragma once
 
 #include "mcastd/api/request.h"
 
 bool rights_check_caller(struct call *call);
 bool rights_check_room(struct call *call, const struct request *request);
+
+/* Doctor and Fabric each make the SA go through whole tables. */
+bool rights_check_survey(struct call *call);

@@ -84,7 +84,7 @@ static void take_memberships(struct core *core, const struct query *query,
 	TAILQ_FOREACH(site, &core->sites, entry)
 		for (size_t i = 0; site->port == port && i < reply->count; i++)
 			tick_off(core, site, &reply->groups[i], join_state);
-	while (join_states[step] != join_state)
+	while (step < COUNT_OF(join_states) && join_states[step] != join_state)
 		step++;
 	ask_from(core, port, step + 1);
 }

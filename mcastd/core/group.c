@@ -16,9 +16,8 @@ static const struct status limited_status = {
 static const struct status lost_status = {
 	STATE_LOST, REASON_ASSIGNED_MGID_GONE,
 	"the SA assigned this MGID, and the membership is gone or was refused; the same value may "
-	"now name a stranger's group, so it is not tried again: leave it, and get the new MGID "
-	"from "
-	"its owner"
+	"now name a stranger's group, so it is not tried again until every holder has left it: "
+	"get the new MGID from its owner"
 };
 
 struct group *group_find(const struct core *core, const struct group_key *key)
@@ -178,6 +177,17 @@ const struct gid *group_mgid(const struct group *group)
 bool group_is_perishable(const struct group *group)
 {
 	return group->key.is_job_assigned || mgid_is_assigned(&group->key.mgid);
+}
+
+struct address_text group_title(const struct group *group)
+{
+	struct address_text title = { "the assigned group" };
+
+	if (!group->key.is_job_assigned)
+		return address_format(&group->address);
+	text_append(title.text, sizeof(title.text), " of %.70s",
+		    group->holds ? group->holds->holder->label : "a job");
+	return title;
 }
 
 uint8_t group_join_state(const struct group *group)

@@ -37,6 +37,9 @@ const struct gid *group_mgid(const struct group *group);
 /* Whether its MGID would name another group after a loss. */
 bool group_is_perishable(const struct group *group);
 
+/* For messages. */
+struct address_text group_title(const struct group *group);
+
 uint8_t group_join_state(const struct group *group);
 void group_set_verdict(struct group *group, const struct verdict *verdict);
 void group_wish(struct group *group, uint16_t mlid);

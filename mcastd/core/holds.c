@@ -47,7 +47,7 @@ void claim_release(struct core *core, struct claim *claim)
 	free(claim);
 }
 
-static struct group_key key_for(const struct claim *claim, const struct address *address)
+struct group_key claim_key(const struct claim *claim, const struct address *address)
 {
 	const struct mapping *mapping = &claim->site->link.mapping;
 	enum space space = address_space(address, claim->terms.space, mapping->layer);
@@ -64,7 +64,7 @@ static struct group_key key_for(const struct claim *claim, const struct address 
 struct group *claim_group(const struct core *core, const struct claim *claim,
 			  const struct address *address)
 {
-	struct group_key key = key_for(claim, address);
+	struct group_key key = claim_key(claim, address);
 
 	return group_find(core, &key);
 }
@@ -78,7 +78,7 @@ static void holds_changed(struct core *core, struct group *group)
 
 static void attach(struct core *core, struct hold *hold, struct group *predecessor)
 {
-	struct group_key key = key_for(hold->claim, &hold->address);
+	struct group_key key = claim_key(hold->claim, &hold->address);
 	struct group *group = group_get(core, &key);
 	struct hold **end = &group->holds;
 	bool was_lost = group->lost;
@@ -190,7 +190,7 @@ void holder_expire_at(struct core *core, struct holder *holder, usec when)
 static void holder_free(struct core *core, struct holder *holder)
 {
 	core->actions->close_holder(core->context, holder);
-	HASH_DEL(core->holders, holder);
+	HASH_DEL(core->holders, holder); /* NOLINT(clang-analyzer-*): it cannot follow uthash */
 	free(holder->label);
 	free(holder);
 }

@@ -34,7 +34,8 @@ static inline bool holder_is_runtime(const struct holder *holder)
 
 void holders_expire(struct core *core);
 
-/* The group that such a hold would be on, if it exists. */
+/* The group that such a hold would be on: its key, and the group if it exists. */
+struct group_key claim_key(const struct claim *claim, const struct address *address);
 struct group *claim_group(const struct core *core, const struct claim *claim,
 			  const struct address *address);
 struct hold *hold_find(const struct core *core, const struct holder *holder,

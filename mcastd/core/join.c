@@ -35,6 +35,10 @@ void join_send(struct core *core, struct group *group)
 		group_save(core, group);
 	error = core->actions->join(core->context, group, group_mgid(group), group->send_only,
 				    &group->ticket);
+	if (error == EINVAL && site_is_roce(site)) {
+		failure_of_join(core, group, error); /* of this address alone */
+		return;
+	}
 	if (!error) {
 		core->counters.joins++;
 		site->port->pacer.in_flight++;

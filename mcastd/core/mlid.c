@@ -22,18 +22,14 @@ struct plan {
 	size_t first, end; /* of the span to choose from, counted from MLID_FIRST */
 };
 
-/* The rate and MTU that the holds ask for, of a udp group that we may create. */
+/* The configuration decides a udp group's rate and MTU, or else its oldest hold: never a latecomer.
+ */
 static struct terms asked_limits(const struct group *group)
 {
-	struct terms limits = { 0 };
-
-	FOR_EACH_HOLD(hold, group) {
-		if (!limits.rate)
-			limits.rate = hold->claim->terms.rate;
-		if (!limits.mtu)
-			limits.mtu = hold->claim->terms.mtu;
-	}
-	return limits;
+	FOR_EACH_HOLD(hold, group)
+		if (!holder_is_runtime(hold->holder))
+			return hold->claim->terms;
+	return group->holds ? group->holds->claim->terms : (struct terms){ 0 };
 }
 
 bool mlid_needs_claim(const struct core *core, const struct group *group)

@@ -71,6 +71,11 @@ void pacer_unanswered(struct pacer *pacer)
 	pacer->window = 1;
 }
 
+usec pacer_slack(const struct pacer *pacer)
+{
+	return pacer->in_flight >= WINDOW_MAX / 4 ? smaller(pacer->delay, PROMPT / 2) / 4 : 0;
+}
+
 usec pacer_patience(const struct pacer *pacer, unsigned tries)
 {
 	usec patience = larger(3 * pacer->delay, PATIENCE_MIN);

@@ -28,5 +28,8 @@ void pacer_joined(struct pacer *pacer, usec sent_at, usec now);
 
 void pacer_unanswered(struct pacer *pacer);
 
+/* How long answers may be left unread without the SA running out of work from this port. */
+usec pacer_slack(const struct pacer *pacer);
+
 /* How long to wait for the answer to a request that has been sent TRIES times. */
 usec pacer_patience(const struct pacer *pacer, unsigned tries);

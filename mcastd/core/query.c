@@ -93,6 +93,7 @@ void queries_abort(struct core *core, struct port *port)
 	struct query *query;
 
 	while ((query = TAILQ_FIRST(&port->queries)))
+		/* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): finish takes it off this list */
 		finish(core, query, &(struct sa_reply){ .outcome = SA_ABORTED });
 }
 

@@ -39,6 +39,8 @@ struct cm_site {
 struct cm {
 	struct rdma_event_channel *channel;
 	sd_event_source *source;
+	usec resume_at; /* while events are left to gather */
+	usec slack; /* how long that may last, by the port of the last event */
 };
 
 union socket_address {
@@ -66,6 +68,8 @@ static bool take_event(struct daemon *daemon)
 				event.status ? abs(event.status) : EIO);
 	if (event.event != RDMA_CM_EVENT_MULTICAST_JOIN)
 		return true;
+	if (ticket->bundle->site->port)
+		daemon->cm->slack = pacer_slack(&ticket->bundle->site->port->pacer);
 	record = (struct group_record){
 		.qkey = event.param.ud.qkey,
 		.mlid = route->dlid,
@@ -77,12 +81,30 @@ static bool take_event(struct daemon *daemon)
 	return true;
 }
 
+/* A turn for each answer would cost more than the joins themselves. */
 static int take_events(sd_event_source *source, int fd, uint32_t events, void *context)
 {
-	(void)source, (void)fd, (void)events;
-	for (int i = 0; i < EVENTS_A_TURN && take_event(context); i++)
-		;
-	return 0;
+	struct daemon *daemon = context;
+	int taken = 0;
+
+	(void)fd, (void)events;
+	daemon->cm->slack = 0;
+	while (taken < EVENTS_A_TURN && take_event(daemon))
+		taken++;
+	if (taken == EVENTS_A_TURN || daemon->cm->slack < MS)
+		return 0;
+	daemon->cm->resume_at = daemon->core.now + daemon->cm->slack;
+	return sd_event_source_set_enabled(source, SD_EVENT_OFF);
+}
+
+void cm_run(struct daemon *daemon)
+{
+	struct cm *cm = daemon->cm;
+
+	if (!cm->resume_at || !daemon_is_due(daemon, cm->resume_at))
+		return;
+	cm->resume_at = 0;
+	sd_event_source_set_enabled(cm->source, SD_EVENT_ON);
 }
 
 /* The channel cannot be made while the host has no adapter. */
@@ -101,10 +123,18 @@ static int open_channel(struct daemon *daemon)
 	return 0;
 }
 
-/* GID is an IPv6 address, or ends in ffff and an IPv4 address. */
+/* RoCE writes an IPv4 address after ::ffff, and for a group on v1 after ff0e::ffff. */
+static bool holds_ipv4(const struct gid *gid)
+{
+	static const uint8_t middle[10] = { [8] = 0xff, 0xff };
+
+	return !memcmp(gid->bytes + 2, middle, sizeof(middle)) &&
+	       (!gid_word(gid, 0) || (gid_word(gid, 0) == 0xff0e && gid->bytes[12] >> 4 == 0xe));
+}
+
 static void ip_address(const struct gid *gid, uint16_t port, union socket_address *address)
 {
-	if (gid_word(gid, 5) == 0xffff && (!gid_word(gid, 0) || gid_word(gid, 0) == 0xff0e)) {
+	if (holds_ipv4(gid)) {
 		address->ipv4.sin_family = AF_INET;
 		address->ipv4.sin_port = port;
 		memcpy(&address->ipv4.sin_addr, gid->bytes + 12, 4);

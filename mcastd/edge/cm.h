@@ -4,6 +4,7 @@
 #include "mcastd/daemon.h"
 
 void cm_open(struct daemon *daemon);
+void cm_run(struct daemon *daemon);
 
 /* Sends no leave by itself: the kernel does, unless the channel is parked. */
 void cm_close(struct daemon *daemon);

@@ -56,7 +56,7 @@ static json_t *pack_holds(const struct holder *holder)
 			continue;
 		for (; next && extends(hold, &range, next); next = TAILQ_NEXT(next, entry))
 			range.count++;
-		if (hold->claim != claim || claim->terms.job) {
+		if (!claim || hold->claim != claim || hold->claim->terms.job) {
 			json_t *entry = pack_terms(&hold->claim->terms, hold->index);
 
 			claim = hold->claim;

@@ -1,5 +1,6 @@
 """Runs the product and bare rdma_cm in turn, and prints medians and ratios: bench.py [PART...]."""
 
+import os
 import re
 import subprocess
 import sys
@@ -12,7 +13,7 @@ from statistics import median
 
 from harness import MCASTCTL, Lab, Node, wait_for
 
-ROUNDS = 5
+ROUNDS = int(os.environ.get("BENCH_ROUNDS", 5))
 WINDOWS = (16, 32, 64)
 FIRST = IPv4Address("239.4.0.0")
 SM_LOG = Path("/run/lab/sm0/opensm.log")
@@ -63,7 +64,8 @@ class Bench:
 
     def time_at_sa(self, event: str, count: int, action: Callable[[], object]) -> float:
         """When, on the monotonic clock, the SM logged the last of COUNT events for our groups."""
-        offset, lines = SM_LOG.stat().st_size, []
+        offset = SM_LOG.stat().st_size
+        lines: list[str] = []
         action()
         while len(lines) < count:
             self.wait_until_quiet()
@@ -148,7 +150,7 @@ class Bench:
         return result
 
     def scale(self) -> None:
-        runs = [(self.cycle(1600), self.cycle(16000)) for _ in range(3)]
+        runs = [(self.cycle(1600), self.cycle(16000)) for _ in range(min(ROUNDS, 3))]
         small, large = (median(run[size][0] for run in runs) for size in (0, 1))
         show("daemon CPU, 16,000 over 1,600 groups", large / small, 12, "x",
              f"{large:.2f} s and {small:.2f} s")

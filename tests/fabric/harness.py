@@ -283,8 +283,8 @@ class Lab:
                   "width": ("width", 4)}.get(verb)
         if normal and normal != (verb, value):
             self.needs_new_sm = True
-            self.undo(lambda: Path("/proc/softib").write_text(
-                f"{normal[0]} {node} {port} {normal[1]}"))
+            remedy = f"{normal[0]} {node} {port} {normal[1]}"
+            self.undo(lambda: Path("/proc/softib").write_text(remedy))
 
     def partitions(self, *lines: str) -> None:
         self.needs_new_sm = True

@@ -2,6 +2,8 @@
 #include "lib/mgid.h"
 #include "tests/fuzz/fuzz.h"
 
+#include <arpa/inet.h>
+
 static void check_group(struct address address)
 {
 	struct mapping mapping = { LINK_INFINIBAND, PKEY_DEFAULT, SCOPE_LINK };
@@ -9,7 +11,10 @@ static void check_group(struct address address)
 	struct mgid_meaning meaning = mgid_decode(&mgid);
 	struct range again;
 	struct cause cause;
+	char by_libc[INET6_ADDRSTRLEN];
 
+	assert(!strcmp(gid_format(&mgid).text,
+		       inet_ntop(AF_INET6, &mgid, by_libc, sizeof(by_libc))));
 	assert(range_parse(address_format(&address).text, &again, &cause));
 	assert(again.count == 1 && !address_compare(&again.first, &address));
 	assert(address.kind != ADDRESS_IPV4 || !address_compare(&meaning.address, &address));

@@ -13,20 +13,24 @@
 
 void host_refresh(struct daemon *daemon)
 {
+	(void)daemon;
 }
 
 bool process_watch(struct daemon *daemon, struct holder *holder, struct cause *cause)
 {
+	(void)daemon, (void)holder, (void)cause;
 	return true;
 }
 
 bool journal_save_holder(struct daemon *daemon, const struct holder *holder, struct cause *cause)
 {
+	(void)daemon, (void)holder, (void)cause;
 	return true;
 }
 
 bool reload(struct daemon *daemon, struct config *rejected)
 {
+	(void)daemon, (void)rejected;
 	abort(); /* the caller has no right to it */
 }
 

@@ -6,7 +6,7 @@ import os
 import signal
 
 import pytest
-from programs import needs_root, uid_of, wait_until
+from programs import encode, needs_root, uid_of, wait_until
 
 UID = os.geteuid()
 
@@ -98,3 +98,22 @@ def test_each_ranks_hold_ends_with_it(node, how):
     wait_until(lambda: node.holds() == {derive("j"): [f"process:{UID}:{second.pid}:j"]})
     second.send_signal(how)
     wait_until(lambda: node.holds() == {})
+
+
+def test_a_renewal_covers_all_of_the_jobs_groups(node):
+    first = node.alloc("j", "--count", "3")
+    assert node.alloc("j") == node.ask("env", "j") == first
+
+
+def test_many_ranks_do_not_make_unread_answers_large(node):
+    name = "x" * 255
+    for _ in range(100):
+        node.spawn(node.programs / "mcastctl", "run", name, "--no-wait", "--count", "32", "--",
+                   "sleep", "600")
+    wait_until(lambda: [len(group["holds"]) + group.get("moreHolds", 0)
+                        for group in node.ask("list")["groups"]] == [100] * 32)
+    for _ in range(50):
+        node.connect().send(encode("List"))
+        node.connect().send(encode("Lookup", {"job": name}))
+    assert len(node.ask("env", name)["groups"]) == 32
+    assert node.peak_megabytes() < 16

@@ -163,7 +163,7 @@ static void take_event(void *subject, uint64_t serial_and_error)
 {
 	struct ticket *ticket = subject;
 	struct node *node = ticket->node;
-	int error = serial_and_error & ((1 << ERROR_BITS) - 1);
+	int error = (int)(serial_and_error & ((1U << ERROR_BITS) - 1));
 	struct group_record record = ticket->record;
 
 	if (ticket->owner != OWNER_DAEMON || ticket->serial != serial_and_error >> ERROR_BITS)

@@ -43,6 +43,7 @@ void violation(const struct node *node, const char *format, ...)
 	putchar('\n');
 }
 
+/* NOLINTBEGIN(bugprone-signal-handler,cert-sig30-c): the process is about to end anyway */
 static void report_death(void)
 {
 	printf("FAILED --seed %" PRIu64 ": a crash or an endless loop\n", world.seed);
@@ -55,6 +56,7 @@ static void report_hang(int signal_number)
 	report_death();
 	_exit(1);
 }
+/* NOLINTEND(bugprone-signal-handler,cert-sig30-c) */
 
 static void start_world(void)
 {

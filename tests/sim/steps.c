@@ -14,7 +14,7 @@ static void choose_interface(struct terms *terms)
 	if (chance(50))
 		terms->pkey = chance(50) ? PKEY_DEFAULT : PKEY_OTHER;
 	else
-		strcpy(terms->interface, chance(50) ? "ib0" : "ib1");
+		memcpy(terms->interface, chance(50) ? "ib0" : "ib1", sizeof("ib0"));
 }
 
 static void choose_job(const struct node *node, struct wish *wish)

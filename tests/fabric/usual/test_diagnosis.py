@@ -150,3 +150,10 @@ def test_promtool_accepts_the_metrics(lab, node):
             'mcastd_groups{state="waiting",reason="no-interface"} 1',
             "mcastd_mlid_changes_total 0"} <= set(text.splitlines())
     assert node.metric("sa_requests_total", kind="join") == 8
+
+
+def test_doctor_while_an_assigned_group_is_being_withdrawn(lab, node):
+    node.ctl("alloc", "job", "--assigned", "--count", 64, "--timeout", 60)
+    node.spawn(MCASTCTL, "release", "job")
+    wait_for(lambda: node.call("Doctor")["findings"] and node.groups() == [])
+    wait_for(lambda: lab.services() == [])

@@ -158,7 +158,8 @@ def test_128_ranks_cost_the_sa_what_one_does(lab, node):
         node.daemon.process.send_signal(signal.SIGSTOP)  # so that all ask at once
         launcher = node.spawn(*NOBODY, "bash", "-c", f"{script}; wait", MCASTCTL,
                               start_new_session=True)
-        wait_for(lambda: Path(f"/proc/{node.pid}/net/unix").read_text().count("mcastd.sock") > ranks)
+        sockets = Path(f"/proc/{node.pid}/net/unix")
+        wait_for(lambda: sockets.read_text().count("mcastd.sock") > ranks)
         node.daemon.process.send_signal(signal.SIGCONT)
         wait_for(lambda: [g["state"] for g in node.groups() if len(g["holds"]) == ranks] == [
             "joined"], timeout=120)

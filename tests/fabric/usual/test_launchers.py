@@ -90,9 +90,8 @@ class Slurm:
         self.environment = {**os.environ, "SLURM_CONF": str(folder / "slurm.conf")}
 
         lab.spawn("munged", "--foreground", "--force", *(
-            word for kind, name in [("key-file", "key"), ("socket", "socket"), ("seed-file", "seed"),
-                                    ("pid-file", "pid")]
-            for word in (f"--{kind}", folder / f"munge.{name}")))
+            f"--{name}-file={folder}/munge.{name}" for name in ("key", "seed", "pid")),
+            f"--socket={folder}/munge.socket")
         wait_for((folder / "munge.socket").exists)
         for name in "slurmctld", "slurmd", "slurmstepd":  # as installing the packages would
             run("ln", "-sf", f"{name}-wlm", f"/usr/sbin/{name}")

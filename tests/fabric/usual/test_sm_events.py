@@ -215,3 +215,11 @@ def test_the_audit_takes_the_sas_mlid_though_the_kernel_caches_another(lab):
     group, = node.wait_until_all(state="joined", generation=2)
     assert group["mlid"] != first["mlid"]
     node.wait_until_sa_agrees()
+
+
+def test_a_latecomer_cannot_change_a_groups_rate(lab, node):
+    first = node.join("239.1.2.3", "--space", "udp")
+    node.join("239.1.2.3", "--space", "udp", "--rate", "2.5", "--mtu", 256, "--user", "nobody")
+    lab.restart_sm()
+    node.wait_until_all(state="joined", rejoins=1, rate=40, mtu=4096, mlid=first["mlid"])
+    assert node.members()[first["mgid"]]["mtu"] == "0x85"
