@@ -22,7 +22,7 @@ DAEMON_PACKAGES := librdmacm libibverbs libibumad libnl-route-3.0 inih jansson l
 CLIENT_PACKAGES := libibverbs jansson
 SOURCE_FLAGS = -std=gnu11 -D_GNU_SOURCE -I. -DVERSION='"$(VERSION)"' \
 	-DSYSCONFDIR='"$(SYSCONFDIR)"' $(PACKAGE_FLAGS)
-PACKAGE_FLAGS := $(patsubst -I%,-isystem %,$(shell $(PKG_CONFIG) --cflags $(DAEMON_PACKAGES) 2>/dev/null))
+PACKAGE_FLAGS = $(patsubst -I%,-isystem %,$(shell $(PKG_CONFIG) --cflags $(DAEMON_PACKAGES) 2>/dev/null))
 libs = $(shell $(PKG_CONFIG) --libs $(1))
 
 LIB_SOURCES := $(wildcard lib/*.c)

@@ -138,10 +138,15 @@ void report_open(struct daemon *daemon)
 	cursor_open(&daemon->core, &daemon->report->cursor, true);
 }
 
-void report_close(struct daemon *daemon)
+void report_flush(struct daemon *daemon)
 {
 	while (daemon->report->count)
 		flush_first(daemon->report);
+}
+
+void report_close(struct daemon *daemon)
+{
+	report_flush(daemon);
 	cursor_close(&daemon->core, &daemon->report->cursor);
 	free(daemon->report);
 }

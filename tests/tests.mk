@@ -25,8 +25,7 @@ endif
 test:
 	$(MAKE) -s -j$(JOBS) all $(LAB_TOOLS) $(BUILD)/sim-histories
 	$(MAKE) -s -j$(JOBS) -Otarget test-unit test-sim test-fuzz
-	$(MAKE) -s test-host test-install
-	$(MAKE) -s test-fabric
+	$(MAKE) -s -j1 test-host test-install test-fabric
 
 # The lab's module follows the kernel's style, and only has to build without warnings.
 C_FILES = $(shell find lib mcastctl mcastd probe examples tests -name '*.[ch]' -not -path 'tests/lab/*')

@@ -5,6 +5,7 @@
 #include "mcastd/edge/responder.h"
 #include "mcastd/edge/umad.h"
 #include "mcastd/log.h"
+#include "mcastd/report.h"
 
 #include <errno.h>
 
@@ -131,6 +132,7 @@ static void report_resets(struct daemon *daemon, struct adapter *adapter)
 		port->was_reset = false;
 		daemon->longest_turn = 0;
 		core_port_reset(&daemon->core, facts->id);
+		report_flush(daemon);
 		log_info("port %s:%u dropped its memberships: %s", facts->device, facts->number,
 			 facts->state == PORT_ACTIVE ? "the subnet manager set it up anew"
 						     : "it is not active");

@@ -18,7 +18,7 @@ cloned-install:
 	rm -rf $(BUILD)/cloned/source
 
 # One boot for each shape of the lab. The installed product comes last, as it changes the guest.
-test-fabric: lab-programs $(BUILD)/tools/mpi-broadcast cloned-install $(if $(wildcard $(BUILD)/deb/*.deb),,deb)
+test-fabric: lab-programs $(BUILD)/tools/mpi-broadcast cloned-install deb
 	LAB_TIMEOUT=2400 $(LAB) $(LAB_PYTEST) tests/fabric/usual tests/fabric/installed
 	LAB_PORTS=2 LAB_MLIDS=64 $(LAB) $(LAB_PYTEST) tests/fabric/two_ports
 

@@ -54,6 +54,13 @@ def parse_records(text: str) -> Iterator[dict[str, str]]:
         yield dict(re.findall(r"(\w+)\.\.+(.*)", record))
 
 
+def can_reload(pid: int) -> bool:
+    """SIGHUP kills an OpenSM that has not yet set up its handler."""
+    status = Path(f"/proc/{pid}/status").read_text()
+    caught = int(status.split("SigCgt:")[1].split()[0], 16)
+    return "opensm" in status and bool(caught >> (signal.SIGHUP - 1) & 1)
+
+
 @dataclass(frozen=True)
 class Counters:
     joins: int
@@ -288,6 +295,8 @@ class Lab:
 
     def partitions(self, *lines: str) -> None:
         self.needs_new_sm = True
+        for pid_file in Path("/run/lab").glob("sm*/pid"):
+            wait_for(lambda: can_reload(int(pid_file.read_text())), "the SM to start")
         self.fabric("partitions", input="\n".join(lines) + "\n")
 
     def sm_options(self, *lines: str) -> list[str]:
