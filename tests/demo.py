@@ -35,7 +35,8 @@ def rejoins(node: Node) -> int:
 def show_joins(lab: Lab) -> None:
     say(f"Nodes 1 and 2 start mcastd with this configuration:\n\n{CONFIG}".rstrip())
     for node in lab[1], lab[2]:
-        node.start(CONFIG).wait_until_all(state="joined")
+        named = ["unshare", "--uts", "sh", "-c", 'hostname "$0"; exec "$@"', f"node{node.number}"]
+        node.start(CONFIG, prefix=named).wait_until_all(state="joined")
         node.join(GROUP, "--space", "udp")
     ctl(lab[1], "join 239.1.2.9 --send-only")
     ctl(lab[1], "list")

@@ -51,6 +51,18 @@ static void leave(struct core *core, struct group *group)
 	group_show(core, group);
 }
 
+/*
+ * OpenSM has one queue for Sets and Deletes and another for Gets, so a Get would overtake the
+ * leaves. Deleting a ServiceRecord that does not exist changes nothing, and waits its turn.
+ */
+static struct sa_request barrier_request(const struct site *site)
+{
+	return (struct sa_request){
+		.operation = SA_DELETE_SERVICE,
+		.service = { .owner = site->port->facts.gid, .pkey = site->link.mapping.pkey },
+	};
+}
+
 void leaves_run(struct core *core, struct port *port)
 {
 	struct site *site, *last = NULL;
@@ -67,8 +79,7 @@ void leaves_run(struct core *core, struct port *port)
 			last = site;
 		}
 	if (sent == BATCH && site_uses_sa(last)) {
-		struct sa_request request = { .operation = SA_GET_GROUP,
-					      .group.mgid = mgid_broadcast(&last->link.mapping) };
+		struct sa_request request = barrier_request(last);
 
 		port->leave_barrier =
 			query_start(core, port, QUERY_SINGLE, &request, pass_barrier, NULL);

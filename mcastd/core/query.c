@@ -5,6 +5,7 @@
 /* As long as the kernel tries a join. */
 #define GIVE_UP_AFTER (3 * SECOND)
 #define EAGER (150 * MS)
+#define VERY_EAGER (15 * MS)
 #define EAGER_FOR (2 * SECOND)
 #define QUEUE_ALLOWANCE (600 * MS)
 #define TABLE_PATIENCE (1600 * MS)
@@ -31,9 +32,12 @@ const struct group_record *reply_group(const struct sa_reply *reply)
 static usec patience(struct core *core, const struct query *query)
 {
 	usec usual = pacer_patience(&query->port->pacer, query->tries);
+	bool is_young = core->now < query->sent_at[0] + EAGER_FOR;
 
-	if (query->style == QUERY_EAGER && core->now < query->sent_at[0] + EAGER_FOR)
+	if (query->style == QUERY_EAGER && is_young)
 		usual = EAGER;
+	else if (query->style == QUERY_VERY_EAGER && is_young)
+		usual = smaller(VERY_EAGER * query->tries, EAGER);
 	else if (query->style == QUERY_TABLE)
 		return larger(usual, TABLE_PATIENCE);
 	return core_jitter(core, usual);

@@ -9,6 +9,7 @@
 /* IPoIB is often this late after an SM restart, which is not worth a report. */
 #define IPOIB_GRACE (2 * SECOND)
 #define SILENCES_TO_BYPASS 3
+#define MANY_GROUPS 100
 
 bool site_uses_sa(const struct site *site)
 {
@@ -127,6 +128,15 @@ static bool must_ask(struct core *core, const struct site *site)
 	       readiness->trusted_until <= core->now && core_is_due(core, readiness->ask_at);
 }
 
+static enum query_style query_style(const struct site *site)
+{
+	if (site->readiness.failing_since)
+		return QUERY_SINGLE;
+	return site_count(site, PHASE_RECLAIM_URGENT, PHASE_RECLAIM) >= MANY_GROUPS
+		       ? QUERY_VERY_EAGER
+		       : QUERY_EAGER;
+}
+
 void readiness_run(struct core *core, struct site *site)
 {
 	struct readiness *readiness = &site->readiness;
@@ -140,8 +150,7 @@ void readiness_run(struct core *core, struct site *site)
 	request.group.mgid = mgid_broadcast(&site->link.mapping);
 	readiness->ask_at = 0;
 	readiness->query =
-		query_start(core, site->port, readiness->failing_since ? QUERY_SINGLE : QUERY_EAGER,
-			    &request, take_broadcast, site);
+		query_start(core, site->port, query_style(site), &request, take_broadcast, site);
 }
 
 bool readiness_allows(struct core *core, struct site *site, enum phase phase)

@@ -1,6 +1,7 @@
 #include "mcastd/edge/cm.h"
 
 #include "mcastd/core/site.h"
+#include "mcastd/edge/gather.h"
 #include "mcastd/edge/parking.h"
 
 #include <errno.h>
@@ -38,9 +39,8 @@ struct cm_site {
 
 struct cm {
 	struct rdma_event_channel *channel;
-	sd_event_source *source;
-	usec resume_at; /* while events are left to gather */
-	usec slack; /* how long that may last, by the port of the last event */
+	struct gathering events;
+	usec slack; /* of the port of the last join */
 };
 
 union socket_address {
@@ -81,30 +81,23 @@ static bool take_event(struct daemon *daemon)
 	return true;
 }
 
-/* A turn for each answer would cost more than the joins themselves. */
 static int take_events(sd_event_source *source, int fd, uint32_t events, void *context)
 {
 	struct daemon *daemon = context;
 	int taken = 0;
 
-	(void)fd, (void)events;
+	(void)source, (void)fd, (void)events;
 	daemon->cm->slack = 0;
 	while (taken < EVENTS_A_TURN && take_event(daemon))
 		taken++;
-	if (taken == EVENTS_A_TURN || daemon->cm->slack < MS)
-		return 0;
-	daemon->cm->resume_at = daemon->core.now + daemon->cm->slack;
-	return sd_event_source_set_enabled(source, SD_EVENT_OFF);
+	if (taken < EVENTS_A_TURN)
+		gather_begin(daemon, &daemon->cm->events, daemon->cm->slack);
+	return 0;
 }
 
 void cm_run(struct daemon *daemon)
 {
-	struct cm *cm = daemon->cm;
-
-	if (!cm->resume_at || !daemon_is_due(daemon, cm->resume_at))
-		return;
-	cm->resume_at = 0;
-	sd_event_source_set_enabled(cm->source, SD_EVENT_ON);
+	gather_run(daemon, &daemon->cm->events);
 }
 
 /* The channel cannot be made while the host has no adapter. */
@@ -118,7 +111,7 @@ static int open_channel(struct daemon *daemon)
 	if (!cm->channel)
 		return errno ? errno : ENODEV;
 	fcntl(cm->channel->fd, F_SETFL, O_NONBLOCK);
-	cm->source = daemon_watch(daemon, cm->channel->fd, PRIORITY_CM, take_events, daemon);
+	cm->events.source = daemon_watch(daemon, cm->channel->fd, PRIORITY_CM, take_events, daemon);
 	parking_store(daemon, cm->channel->fd);
 	return 0;
 }
@@ -346,7 +339,7 @@ void cm_open(struct daemon *daemon)
 
 void cm_close(struct daemon *daemon)
 {
-	sd_event_source_disable_unref(daemon->cm->source);
+	sd_event_source_disable_unref(daemon->cm->events.source);
 	if (daemon->cm->channel)
 		rdma_destroy_event_channel(daemon->cm->channel);
 	free(daemon->cm);

@@ -1,6 +1,8 @@
 #include "mcastd/edge/umad.h"
 
 #include "lib/buffer.h"
+#include "mcastd/core/site.h"
+#include "mcastd/edge/gather.h"
 #include "mcastd/edge/sa_wire.h"
 
 #include <endian.h>
@@ -19,7 +21,7 @@ struct sa_line {
 	struct daemon *daemon;
 	const struct port_facts *port;
 	int handle, agent;
-	sd_event_source *source;
+	struct gathering replies;
 	struct buffer outbox; /* whole MADs */
 };
 
@@ -53,11 +55,18 @@ static bool receive(const struct sa_line *line)
 
 static int take_replies(sd_event_source *source, int fd, uint32_t events, void *context)
 {
+	struct sa_line *line = context;
+	const struct port *port = port_find(&line->daemon->core, line->port->id);
+	usec slack = port ? pacer_slack(&port->pacer) : 0;
+	int taken = 0;
+
 	(void)fd;
 	if (events & (EPOLLERR | EPOLLHUP))
 		return sd_event_source_set_enabled(source, SD_EVENT_OFF); /* the adapter is going */
-	for (int i = 0; i < REPLIES_A_TURN && receive(context); i++)
-		;
+	while (taken < REPLIES_A_TURN && receive(line))
+		taken++;
+	if (taken < REPLIES_A_TURN)
+		gather_begin(line->daemon, &line->replies, slack);
 	return 0;
 }
 
@@ -85,7 +94,8 @@ struct sa_line *sa_line_open(struct daemon *daemon, const struct port_facts *por
 		.daemon = daemon, .port = port, .handle = handle, .agent = agent
 	};
 	fcntl(umad_get_fd(handle), F_SETFD, FD_CLOEXEC);
-	line->source = daemon_watch(daemon, umad_get_fd(handle), PRIORITY_SA, take_replies, line);
+	line->replies.source =
+		daemon_watch(daemon, umad_get_fd(handle), PRIORITY_SA, take_replies, line);
 	return line;
 }
 
@@ -93,7 +103,7 @@ void sa_line_close(struct sa_line *line)
 {
 	if (!line)
 		return;
-	sd_event_source_disable_unref(line->source);
+	sd_event_source_disable_unref(line->replies.source);
 	umad_close_port(line->handle);
 	buffer_clear(&line->outbox);
 	free(line);
@@ -124,6 +134,7 @@ static void address_to_sa(const struct port_facts *port, void *umad)
 /* A request that cannot be sent is as good as lost, and the core treats it so. */
 void sa_line_send(struct sa_line *line)
 {
+	gather_run(line->daemon, &line->replies);
 	while (buffer_length(&line->outbox)) {
 		uint64_t umad[(sizeof(struct ib_user_mad) + MAD_SIZE) / 8] = { 0 };
 

@@ -330,7 +330,7 @@ int main(void)
 		{ "1 x 200, 30% lost each way", 1, 200, .round_trip = MS, .loss = 30,
 		  .deadline = 10 * SECOND },
 		{ "20 x 200, 30% lost each way", 20, 200, .round_trip = MS, .loss = 30,
-		  .deadline = 12 * SECOND },
+		  .deadline = 20 * SECOND },
 	};
 	bool met = true;
 

@@ -1,0 +1,14 @@
+/* Leaves answers unread for a moment while many are due: a turn for each costs more than it does.
+ */
+#pragma once
+
+#include "mcastd/daemon.h"
+
+struct gathering {
+	sd_event_source *source;
+	usec until; /* 0 while the source is being read */
+};
+
+/* Call when the source has run dry. SPAN comes from the port's pacer. */
+void gather_begin(struct daemon *daemon, struct gathering *gathering, usec span);
+void gather_run(struct daemon *daemon, struct gathering *gathering);
