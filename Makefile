@@ -55,11 +55,13 @@ $(BUILD)/$(SONAME): $(call objects,$(LIB_SOURCES)) lib/libmcast.map
 clean:
 	rm -rf $(BUILD)
 
-# $(call install_packages,FILE...): the Debian packages that the files list.
+# $(call install_packages,FILE...): the Debian packages that the files list. Those that are there
+# stay as they are, since an upgrade of the C library would restart the host's services.
 AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo)
 define install_packages
 	$(AS_ROOT) apt-get -qq update
-	$(AS_ROOT) env DEBIAN_FRONTEND=noninteractive apt-get -qq install --no-install-recommends $$(cat $(1))
+	$(AS_ROOT) env DEBIAN_FRONTEND=noninteractive apt-get -qq install --no-install-recommends \
+		--no-upgrade $$(cat $(1))
 endef
 
 build-deps:

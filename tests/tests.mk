@@ -12,7 +12,7 @@ include $(filter-out tests/tools/%,$(wildcard tests/*/*.mk))
 
 .PHONY: deps test lint lint-format lint-compiler lint-tidy lint-scripts lint-module
 
-# Installs no service: the lab unpacks the daemons that it needs into its cache.
+# Installs no daemon: the lab unpacks the daemons that it needs into its cache.
 deps:
 	$(call install_packages,packages.txt tests/packages.txt tests/lab/packages.txt)
 	$(LAB) --prepare
