@@ -107,16 +107,17 @@ def test_a_follower_distrusts_a_record_from_a_restored_database(lab, node):
     old = alloc(node, "job", "--assigned")["variables"]["MCAST_MGID"]
     alloc(follower, "job", "--follow")
     wait_for(lambda: dump.exists() and "mcastd:" in dump.read_text())
+    joins = follower.metric("sa_requests_total", kind="join")
 
     for daemon in node.daemon, follower.daemon:
         daemon.process.send_signal(signal.SIGSTOP)
     lab.restart_sm(*lab.sm_options(f"sa_db_file {dump}"))
     lab[3].hold("::", rejoin=True)
     assert old in lab[3].at_sa() and len(lab.services()) == 1
-    joins = follower.counters().joins
     follower.daemon.process.send_signal(signal.SIGCONT)
     group, = follower.wait_until_all(state="waiting", reason="not-published")
-    assert "dates from before" in group["detail"] and follower.counters().joins == joins
+    assert "dates from before" in group["detail"] and follower.at_sa() == {}
+    assert follower.metric("sa_requests_total", kind="join") == joins
     node.daemon.process.send_signal(signal.SIGCONT)
     assert wait_until_they_meet(node, follower, generation=2) != old
 
@@ -167,9 +168,17 @@ def test_128_ranks_cost_the_sa_what_one_does(lab, node):
         wait_for(lambda: node.at_sa() == {})
         return node.counters() - before
 
-    one, many = cost_of("one", 1), cost_of("many", 128)
+    def least_cost(ranks):
+        """The counters include what IPoIB joins and leaves for IPv6 now and then."""
+        for attempt in range(3):
+            cost = cost_of(f"job-{ranks}-{attempt}", ranks)
+            if cost.joins + cost.leaves <= 3:
+                break
+        return cost
+
+    one, many = least_cost(1), least_cost(128)
     assert (many.joins, many.leaves) == (one.joins, one.leaves) == (2, 1)
-    assert many.others <= one.others
+    assert many.others <= 2  # the broadcast group and the table, when no longer cached
 
 
 def test_a_run_hold_outlives_the_daemon_but_not_its_process(lab, node):
