@@ -42,8 +42,7 @@ static void find_port(const struct host *host, struct link *link)
 	struct adapter *adapter;
 
 	TAILQ_FOREACH(adapter, &host->adapters, entry)
-		FOR_EACH_PORT(port, adapter)
-		{
+		FOR_EACH_PORT(port, adapter) {
 			if (link->is_ipoib && !port->facts.is_roce &&
 			    gid_guid(&port->facts.gid) == gid_guid(&link->facts.source))
 				link->facts.port_id = port->facts.id;
@@ -84,8 +83,7 @@ static void tell_core(struct daemon *daemon)
 	host->is_incomplete = false;
 	links_visit(host->links, add_link, &survey);
 	TAILQ_FOREACH(adapter, &host->adapters, entry)
-		FOR_EACH_PORT(port, adapter)
-		{
+		FOR_EACH_PORT(port, adapter) {
 			ports = grow(ports, port_count, sizeof(*ports));
 			ports[port_count++] = port->facts;
 			host->is_incomplete |= port->facts.umad_error;
@@ -106,7 +104,7 @@ static void remove_adapter(struct host *host, struct adapter *adapter)
 {
 	TAILQ_REMOVE(&host->adapters, adapter, entry);
 	FOR_EACH_PORT(port, adapter)
-	sa_line_close(port->sa_line);
+		sa_line_close(port->sa_line);
 	sd_event_source_disable_unref(adapter->source);
 	adapter_close(adapter);
 }
@@ -123,8 +121,7 @@ static void remove_dead(struct host *host)
 
 static void report_resets(struct daemon *daemon, struct adapter *adapter)
 {
-	FOR_EACH_PORT(port, adapter)
-	{
+	FOR_EACH_PORT(port, adapter) {
 		const struct port_facts *facts = &port->facts;
 
 		if (!port->was_reset || facts->is_roce)
@@ -179,8 +176,7 @@ static int take_link_events(sd_event_source *source, int fd, uint32_t events, vo
 
 static void open_sa_lines(struct daemon *daemon, struct adapter *adapter)
 {
-	FOR_EACH_PORT(port, adapter)
-	{
+	FOR_EACH_PORT(port, adapter) {
 		struct port_facts *facts = &port->facts;
 		int before = facts->umad_error;
 
@@ -301,8 +297,8 @@ void host_ask_sa(void *context, const struct port *asking, uint32_t tid,
 
 	TAILQ_FOREACH(adapter, &daemon->host->adapters, entry)
 		FOR_EACH_PORT(port, adapter)
-	if (port->facts.id == asking->facts.id && port->sa_line)
-		sa_line_queue(port->sa_line, tid, request);
+			if (port->facts.id == asking->facts.id && port->sa_line)
+				sa_line_queue(port->sa_line, tid, request);
 }
 
 void host_send(struct daemon *daemon)
@@ -311,8 +307,8 @@ void host_send(struct daemon *daemon)
 
 	TAILQ_FOREACH(adapter, &daemon->host->adapters, entry)
 		FOR_EACH_PORT(port, adapter)
-	if (port->sa_line)
-		sa_line_send(port->sa_line);
+			if (port->sa_line)
+				sa_line_send(port->sa_line);
 }
 
 bool host_open(struct daemon *daemon, struct cause *cause)

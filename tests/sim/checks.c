@@ -11,8 +11,8 @@
 static bool is_excused(const struct node *node, const struct gid *mgid)
 {
 	FOR_EACH_IN(excused, node->excused, node->excused_count)
-	if (gid_equal(excused, mgid) || (gid_is_zero(excused) && mgid_is_assigned(mgid)))
-		return true;
+		if (gid_equal(excused, mgid) || (gid_is_zero(excused) && mgid_is_assigned(mgid)))
+			return true;
 	return false;
 }
 
@@ -31,8 +31,7 @@ static bool is_blind(const struct node *node)
 
 void note_identities(struct node *node)
 {
-	FOR_EACH_IN(wish, node->wishes, WISHES_MAX)
-	{
+	FOR_EACH_IN(wish, node->wishes, WISHES_MAX) {
 		const struct hold *hold = daemon_hold(wish);
 
 		if (hold && !wish->identity && wish->address.kind == ADDRESS_MGID &&
@@ -50,10 +49,10 @@ void check_join(struct node *node, const struct group *group)
 	    node->lost_silently)
 		return;
 	FOR_EACH_IN(wish, node->wishes, WISHES_MAX)
-	if (daemon_hold(wish) && wish->hold->group == group && wish->identity &&
-	    wish->identity != target->identity)
-		violation(node, "a blind join of a stranger's %s",
-			  gid_format(&group->key.mgid).text);
+		if (daemon_hold(wish) && wish->hold->group == group && wish->identity &&
+		    wish->identity != target->identity)
+			violation(node, "a blind join of a stranger's %s",
+				  gid_format(&group->key.mgid).text);
 }
 
 void check_delete(const struct node *node, const struct sa_request *request)
@@ -69,12 +68,12 @@ static bool can_be_served(const struct node *node, const struct wish *wish)
 	size_t fitting = 0;
 
 	FOR_EACH_IN(each, node->links, LINKS)
-	if (each->facts.index && (wish->terms.pkey == each->facts.mapping.pkey ||
-				  !strcmp(wish->terms.interface, each->facts.name))) {
-		fitting++;
-		if (!link)
-			link = each;
-	}
+		if (each->facts.index && (wish->terms.pkey == each->facts.mapping.pkey ||
+					  !strcmp(wish->terms.interface, each->facts.name))) {
+			fitting++;
+			if (!link)
+				link = each;
+		}
 	if (fitting > 1 && !link_of_site(node, wish->hold->group->key.site))
 		return false;
 	return link_is_usable(node, link) &&
@@ -90,12 +89,12 @@ static const struct group *sole_owner(const struct group *follower)
 	size_t owners = 0;
 
 	FOR_EACH_NODE(node)
-	TAILQ_FOREACH(assignment, &node->core.assignments, entry)
-		if (assignment->is_owner && assignment->group->usable &&
-		    gid_equal(&assignment->group->key.mgid, &follower->key.mgid)) {
-			owner = assignment->group;
-			owners++;
-		}
+		TAILQ_FOREACH(assignment, &node->core.assignments, entry)
+			if (assignment->is_owner && assignment->group->usable &&
+			    gid_equal(&assignment->group->key.mgid, &follower->key.mgid)) {
+				owner = assignment->group;
+				owners++;
+			}
 	return owners == 1 ? owner : NULL;
 }
 
@@ -152,8 +151,8 @@ static void check_wish(const struct node *node, const struct wish *wish)
 static bool can_leave(const struct node *node, uint16_t pkey)
 {
 	FOR_EACH_IN(link, node->links, LINKS)
-	if (link->facts.mapping.pkey == pkey && link_is_usable(node, link))
-		return true;
+		if (link->facts.mapping.pkey == pkey && link_is_usable(node, link))
+			return true;
 	return false;
 }
 
@@ -170,8 +169,7 @@ static bool awaits_interface(const struct node *node, const struct gid *mgid)
 
 static void check_orphans(const struct node *node)
 {
-	FOR_EACH_IN(group, world.sa.groups, world.sa.group_count)
-	{
+	FOR_EACH_IN(group, world.sa.groups, world.sa.group_count) {
 		const struct gid *mgid = &group->record.mgid;
 		uint8_t held = kernel_held(node, mgid, OWNER_DAEMON) |
 			       kernel_held(node, mgid, OWNER_OTHER_PROGRAM);
@@ -189,11 +187,11 @@ static void check_orphans(const struct node *node)
 static void check_tickets(const struct node *node)
 {
 	FOR_EACH_IN(ticket, node->tickets, node->ticket_count)
-	if (ticket->owner == OWNER_DAEMON &&
-	    (!ticket->group->holds ||
-	     (ticket != ticket->group->ticket && ticket != ticket->group->old_ticket)))
-		violation(node, "a ticket is leaked: %s",
-			  gid_format(&ticket->request.group.mgid).text);
+		if (ticket->owner == OWNER_DAEMON &&
+		    (!ticket->group->holds ||
+		     (ticket != ticket->group->ticket && ticket != ticket->group->old_ticket)))
+			violation(node, "a ticket is leaked: %s",
+				  gid_format(&ticket->request.group.mgid).text);
 }
 
 static void check_idle(const struct node *node)
@@ -218,8 +216,8 @@ static void check_idle(const struct node *node)
 void check_converged(struct node *node)
 {
 	FOR_EACH_IN(wish, node->wishes, WISHES_MAX)
-	if (daemon_hold(wish))
-		check_wish(node, wish);
+		if (daemon_hold(wish))
+			check_wish(node, wish);
 	watcher_check(node);
 	check_orphans(node);
 	check_tickets(node);

@@ -47,8 +47,9 @@ static void leave(void *context, struct ticket *ticket)
 	    ticket->group->phase == PHASE_LEAVE)
 		excuse(context, &ticket->record.mgid);
 	FOR_EACH_IN(other, ticket->node->tickets, ticket->node->ticket_count)
-	if (other->owner == OWNER_LAST_DAEMON && other->kernel_group == ticket->kernel_group)
-		other->hides_a_leave = true;
+		if (other->owner == OWNER_LAST_DAEMON &&
+		    other->kernel_group == ticket->kernel_group)
+			other->hides_a_leave = true;
 	kernel_leave(ticket);
 }
 
@@ -72,10 +73,10 @@ static void forget_group(void *context, const struct group *group)
 	struct group_memory memory = group_remember(group);
 
 	FOR_EACH_IN(saved, node->saved, node->saved_count)
-	if (saved->port_guid == memory.port_guid && saved->pkey == memory.pkey &&
-	    saved->space == memory.space && gid_equal(&saved->mgid, &memory.mgid) &&
-	    saved->is_job_assigned == memory.is_job_assigned)
-		*saved = node->saved[--node->saved_count];
+		if (saved->port_guid == memory.port_guid && saved->pkey == memory.pkey &&
+		    saved->space == memory.space && gid_equal(&saved->mgid, &memory.mgid) &&
+		    saved->is_job_assigned == memory.is_job_assigned)
+			*saved = node->saved[--node->saved_count];
 }
 
 static void save_group(void *context, const struct group *group)
@@ -138,8 +139,8 @@ static void set_topology(struct node *node)
 	struct topology topology = { &node->port, node->plugged, links, 0 };
 
 	FOR_EACH_IN(link, node->links, LINKS)
-	if (link->facts.index)
-		links[topology.link_count++] = link->facts;
+		if (link->facts.index)
+			links[topology.link_count++] = link->facts;
 	core_set_topology(enter(node), &topology);
 }
 
@@ -235,8 +236,8 @@ void daemon_drop(struct node *node, struct wish *wish)
 static bool has_interface_for(const struct node *node, const struct group_memory *memory)
 {
 	FOR_EACH_IN(link, node->links, LINKS)
-	if (link->facts.index && link->facts.mapping.pkey == memory->pkey)
-		return true;
+		if (link->facts.index && link->facts.mapping.pkey == memory->pkey)
+			return true;
 	return false;
 }
 
@@ -247,8 +248,7 @@ static void restore(struct node *node)
 
 	memcpy(memories, node->saved, count * sizeof(*memories));
 	node->saved_count = 0;
-	FOR_EACH_IN(memory, memories, count)
-	{
+	FOR_EACH_IN(memory, memories, count) {
 		if (memory->port_guid && has_interface_for(node, memory)) {
 			node->saved[node->saved_count++] = *memory;
 			continue;
@@ -257,7 +257,7 @@ static void restore(struct node *node)
 		excuse(node, memory->is_job_assigned ? &memory->assigned_mgid : &memory->mgid);
 	}
 	FOR_EACH_IN(memory, memories, count)
-	group_restore(&node->core, memory);
+		group_restore(&node->core, memory);
 	free(memories);
 }
 
@@ -268,8 +268,8 @@ void daemon_start(struct node *node)
 	core_set_settings(enter(node), &node->settings);
 	set_topology(node);
 	FOR_EACH_IN(wish, node->wishes, WISHES_MAX)
-	if (daemon_hold(wish))
-		daemon_add(node, wish);
+		if (daemon_hold(wish))
+			daemon_add(node, wish);
 	restore(node);
 	node->view_count = node->last_traced = 0;
 	cursor_open(&node->core, &node->watcher, true);
@@ -281,8 +281,8 @@ void daemon_stop(struct node *node, bool keep_tickets)
 	cursor_close(&node->core, &node->watcher);
 	core_free(&node->core);
 	FOR_EACH_IN(ticket, node->tickets, node->ticket_count)
-	if (ticket->owner == OWNER_DAEMON)
-		ticket->owner = OWNER_LAST_DAEMON;
+		if (ticket->owner == OWNER_DAEMON)
+			ticket->owner = OWNER_LAST_DAEMON;
 	node->has_old_tickets = keep_tickets;
 	if (!keep_tickets)
 		kernel_leave_all(node, OWNER_LAST_DAEMON);

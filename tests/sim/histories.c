@@ -65,8 +65,7 @@ static void start_world(void)
 	world.node_count = 2 + pick(NODES_MAX - 1);
 	world.lateness = chance(50) ? pick(30) : 0;
 	sa_wipe(false);
-	FOR_EACH_NODE(node)
-	{
+	FOR_EACH_NODE(node) {
 		host_start(node, (unsigned)(node - world.nodes));
 		node->settings = (struct settings){ .mlid_mode = chance(20) ? MLID_OFF : MLID_AUTO,
 						    .mlid_first = 0xc400,
@@ -81,10 +80,9 @@ static void start_world(void)
 static void drop_everything(void)
 {
 	TRACE(NULL, "STEP every hold is dropped");
-	FOR_EACH_NODE(node)
-	{
+	FOR_EACH_NODE(node) {
 		FOR_EACH_IN(wish, node->wishes, WISHES_MAX)
-		daemon_drop(node, wish);
+			daemon_drop(node, wish);
 		kernel_leave_all(node, OWNER_OTHER_PROGRAM);
 		daemon_run(node);
 	}
@@ -109,16 +107,15 @@ static bool run_history(uint64_t seed, bool tracing)
 	while (!TAILQ_EMPTY(&world.requests) || !TAILQ_EMPTY(&world.replies))
 		agenda_run(10 * MS);
 	FOR_EACH_NODE(node)
-	check_converged(node);
+		check_converged(node);
 	drop_everything();
 	agenda_run(TIME_TO_LEAVE);
-	FOR_EACH_NODE(node)
-	{
+	FOR_EACH_NODE(node) {
 		watcher_check(node);
 		check_empty(node);
 	}
 	FOR_EACH_NODE(node)
-	daemon_stop(node, true);
+		daemon_stop(node, true);
 	wire_free();
 	return !world.failed;
 }

@@ -17,9 +17,9 @@ bool link_is_usable(const struct node *node, const struct link *link)
 const struct link *link_of_site(const struct node *node, const struct site *site)
 {
 	FOR_EACH_IN(link, node->links, LINKS)
-	if (link->facts.index && link->facts.index == site->link.index &&
-	    link->facts.mapping.pkey == site->link.mapping.pkey)
-		return link;
+		if (link->facts.index && link->facts.index == site->link.index &&
+		    link->facts.mapping.pkey == site->link.mapping.pkey)
+			return link;
 	return NULL;
 }
 
@@ -27,8 +27,7 @@ static void join_broadcast_group(void *subject, uint64_t attempt)
 {
 	struct node *node = subject;
 
-	FOR_EACH_IN(link, node->links, LINKS)
-	{
+	FOR_EACH_IN(link, node->links, LINKS) {
 		if (link->attempt != attempt || !link_is_usable(node, link))
 			continue;
 		link->has_template = !world.sa.deaf && !world.sa.paused && !chance(world.loss);
@@ -54,7 +53,7 @@ static void raise_port_event(struct node *node)
 {
 	kernel_port_event(node);
 	FOR_EACH_IN(link, node->links, LINKS)
-	flush_link(node, link);
+		flush_link(node, link);
 	daemon_notify(node, true);
 }
 
@@ -63,7 +62,7 @@ void host_pkeys_changed(struct node *node)
 	node->links[0].facts.mapping.pkey = node->pkeys[0] | PKEY_FULL;
 	kernel_pkey_event(node);
 	FOR_EACH_IN(link, node->links, LINKS)
-	host_link_changed(node, link);
+		host_link_changed(node, link);
 }
 
 void host_sweep(struct node *node, bool reregister)
@@ -106,8 +105,7 @@ void host_plug(struct node *node, bool plugged)
 	node->cabled = false;
 	node->port.state = PORT_DOWN;
 	node->port.id = ++world.last_serial;
-	FOR_EACH_IN(link, node->links, LINKS)
-	{
+	FOR_EACH_IN(link, node->links, LINKS) {
 		link->facts.index = plugged ? (int)++world.last_serial : 0;
 		link->facts.port_id = node->port.id;
 		link->has_template = false;

@@ -37,9 +37,9 @@ static struct ticket *first_pending(const struct kernel_group *group)
 	struct ticket *first = NULL;
 
 	FOR_EACH_TICKET(ticket, group->node)
-	if (ticket->kernel_group == group && ticket->state == TICKET_PENDING &&
-	    (!first || ticket->serial < first->serial))
-		first = ticket;
+		if (ticket->kernel_group == group && ticket->state == TICKET_PENDING &&
+		    (!first || ticket->serial < first->serial))
+			first = ticket;
 	return first;
 }
 
@@ -95,8 +95,8 @@ static uint8_t states_in_use(const struct kernel_group *group)
 	uint8_t used = 0;
 
 	FOR_EACH_TICKET(ticket, group->node)
-	if (ticket->kernel_group == group)
-		used |= ticket->request.join_state;
+		if (ticket->kernel_group == group)
+			used |= ticket->request.join_state;
 	return used;
 }
 
@@ -111,8 +111,8 @@ static void process_events(struct kernel_group *group)
 		     group->join_state != group->request.join_state))
 			excuse(group->node, &group->record.mgid);
 		FOR_EACH_TICKET(ticket, group->node)
-		if (ticket->kernel_group == group && ticket->state == TICKET_ACTIVE)
-			fail_ticket(ticket, ENETRESET);
+			if (ticket->kernel_group == group && ticket->state == TICKET_ACTIVE)
+				fail_ticket(ticket, ENETRESET);
 		group->join_state = 0;
 	}
 	group->port_event = group->pkey_event = false;
@@ -171,14 +171,13 @@ static void work(struct kernel_group *group)
 static void note_duplicate(const struct kernel_group *group, const struct gid *mgid)
 {
 	FOR_EACH_KERNEL_GROUP(other, group->node)
-	if (other != group && other->in_use && gid_equal(&other->record.mgid, mgid))
-		group->node->counted_twice = *mgid;
+		if (other != group && other->in_use && gid_equal(&other->record.mgid, mgid))
+			group->node->counted_twice = *mgid;
 }
 
 void kernel_take_reply(const struct packet *packet)
 {
-	FOR_EACH_KERNEL_GROUP(group, packet->node)
-	{
+	FOR_EACH_KERNEL_GROUP(group, packet->node) {
 		if (group->tid != packet->tid)
 			continue;
 		if (!packet->reply.outcome && group->request.operation == SA_SET_MEMBERSHIP) {
@@ -196,8 +195,7 @@ static struct kernel_group *acquire_group(struct node *node, const struct gid *m
 {
 	struct kernel_group *unused = NULL;
 
-	FOR_EACH_KERNEL_GROUP(group, node)
-	{
+	FOR_EACH_KERNEL_GROUP(group, node) {
 		if (!group->in_use)
 			unused = group;
 		else if (!gid_is_zero(mgid) && gid_equal(&group->record.mgid, mgid))
@@ -243,15 +241,14 @@ void kernel_leave(struct ticket *ticket)
 void kernel_leave_all(struct node *node, enum ticket_owner owner)
 {
 	FOR_EACH_TICKET(ticket, node)
-	if (ticket->owner == owner)
-		kernel_leave(ticket);
+		if (ticket->owner == owner)
+			kernel_leave(ticket);
 }
 
 static void dispatch(struct node *node, bool is_port_event)
 {
 	node->sm_address_at = now + pick(MS);
-	FOR_EACH_KERNEL_GROUP(group, node)
-	{
+	FOR_EACH_KERNEL_GROUP(group, node) {
 		if (!group->in_use)
 			continue;
 		*(is_port_event ? &group->port_event : &group->pkey_event) = true;
@@ -271,13 +268,12 @@ void kernel_pkey_event(struct node *node)
 
 void kernel_unplug(struct node *node)
 {
-	FOR_EACH_TICKET(ticket, node)
-	{
+	FOR_EACH_TICKET(ticket, node) {
 		ticket->state = TICKET_FAILED;
 		ticket->kernel_group = NULL;
 	}
 	FOR_EACH_KERNEL_GROUP(group, node)
-	*group = (struct kernel_group){ 0 };
+		*group = (struct kernel_group){ 0 };
 }
 
 uint8_t kernel_held(const struct node *node, const struct gid *mgid, enum ticket_owner owner)
@@ -285,8 +281,8 @@ uint8_t kernel_held(const struct node *node, const struct gid *mgid, enum ticket
 	uint8_t states = 0;
 
 	FOR_EACH_TICKET(ticket, node)
-	if (ticket->owner == owner && ticket->state == TICKET_ACTIVE &&
-	    gid_equal(&ticket->record.mgid, mgid))
-		states |= ticket->request.join_state;
+		if (ticket->owner == owner && ticket->state == TICKET_ACTIVE &&
+		    gid_equal(&ticket->record.mgid, mgid))
+			states |= ticket->request.join_state;
 	return states;
 }

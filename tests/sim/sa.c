@@ -19,16 +19,16 @@ struct group_record sa_template(const struct gid *mgid, uint16_t pkey, enum spac
 struct sa_group *sa_find(const struct gid *mgid)
 {
 	FOR_EACH_IN(group, sa->groups, sa->group_count)
-	if (gid_equal(&group->record.mgid, mgid))
-		return group;
+		if (gid_equal(&group->record.mgid, mgid))
+			return group;
 	return NULL;
 }
 
 static bool is_free(uint16_t mlid)
 {
 	FOR_EACH_IN(group, sa->groups, sa->group_count)
-	if (group->record.mlid == mlid)
-		return false;
+		if (group->record.mlid == mlid)
+			return false;
 	return mlid >= MLID_FIRST;
 }
 
@@ -137,8 +137,7 @@ static enum sa_outcome find_groups(struct packet *packet, bool only_one, bool on
 {
 	const struct sa_request *request = &packet->request;
 
-	FOR_EACH_IN(group, sa->groups, sa->group_count)
-	{
+	FOR_EACH_IN(group, sa->groups, sa->group_count) {
 		uint8_t state = group->members[packet->node->number];
 
 		if ((only_one && !gid_equal(&group->record.mgid, &request->group.mgid)) ||
@@ -154,8 +153,7 @@ static enum sa_outcome list_services(struct packet *packet)
 {
 	const struct service_record *asked = &packet->request.service;
 
-	FOR_EACH_IN(service, sa->services, sa->service_count)
-	{
+	FOR_EACH_IN(service, sa->services, sa->service_count) {
 		if (service->expires_at <= now || service->record.pkey != asked->pkey ||
 		    !gid_equal(&service->record.name, &asked->name) ||
 		    !host_has_pkey(packet->node, asked->pkey))
@@ -175,10 +173,10 @@ static enum sa_outcome store_service(const struct packet *packet, usec lease)
 	if (!host_has_pkey(packet->node, record->pkey))
 		return SA_REFUSED;
 	FOR_EACH_IN(service, sa->services, sa->service_count)
-	if (gid_equal(&service->record.name, &record->name) &&
-	    gid_equal(&service->record.owner, &record->owner) &&
-	    service->record.pkey == record->pkey)
-		place = service;
+		if (gid_equal(&service->record.name, &record->name) &&
+		    gid_equal(&service->record.owner, &record->owner) &&
+		    service->record.pkey == record->pkey)
+			place = service;
 	sa->service_count += place == &sa->services[sa->service_count];
 	*place = (struct sa_service){ *record, now + lease };
 	return SA_OK;

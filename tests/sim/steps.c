@@ -108,7 +108,7 @@ static void wake_sm(void *subject, uint64_t unused)
 	world.sa.deaf = world.sa.will_reregister = false;
 	wire_resume();
 	FOR_EACH_NODE(node)
-	host_sweep(node, reregister);
+		host_sweep(node, reregister);
 }
 
 static usec some_outage(void)
@@ -125,7 +125,7 @@ static void restart_sm(struct node *unused)
 	world.sa.will_reregister = chance(50);
 	if (!world.sa.will_reregister)
 		FOR_EACH_NODE(node)
-	host_sweep(node, true);
+			host_sweep(node, true);
 	schedule(now + some_outage(), wake_sm, NULL, 0);
 }
 
@@ -134,7 +134,7 @@ static void restart_sm_silently(struct node *unused)
 	(void)unused;
 	sa_wipe(chance(20));
 	FOR_EACH_NODE(node)
-	node->lost_silently = true;
+		node->lost_silently = true;
 }
 
 static void pause_sm(struct node *unused)
@@ -261,7 +261,7 @@ void take_random_step(void)
 	unsigned total = 0;
 
 	FOR_EACH_IN(each, steps, COUNT_OF(steps))
-	total += each->weight;
+		total += each->weight;
 	for (unsigned lot = pick(total); lot >= step->weight; step++)
 		lot -= step->weight;
 	TRACE(node, "STEP %s", step->name);
@@ -273,8 +273,7 @@ void end_faults(void)
 	TRACE(NULL, "STEP the faults end");
 	world.loss = world.lateness = 0;
 	wake_sm(NULL, 0);
-	FOR_EACH_NODE(node)
-	{
+	FOR_EACH_NODE(node) {
 		host_plug(node, true);
 		host_cable(node, true);
 	}

@@ -5,8 +5,8 @@
 static struct sighting *find_sighting(struct node *node, const struct group *group)
 {
 	FOR_EACH_IN(sighting, node->view, node->view_count)
-	if (!memcmp(&sighting->key, &group->key, sizeof(group->key)))
-		return sighting;
+		if (!memcmp(&sighting->key, &group->key, sizeof(group->key)))
+			return sighting;
 	return NULL;
 }
 
