@@ -128,6 +128,11 @@ bool mgid_is_assigned(const struct gid *mgid)
 	return gid_word(mgid, 1) == SIGNATURE_ASSIGNED;
 }
 
+bool mgid_is_link_assigned(const struct gid *mgid)
+{
+	return mgid_is_assigned(mgid) && (mgid->bytes[1] & 0x0f) == SCOPE_LINK;
+}
+
 uint16_t address_pkey(const struct address *address)
 {
 	if (address->kind != ADDRESS_MGID || !is_mapped(&address->value))

@@ -6,6 +6,7 @@
 #define PKEY_FULL 0x8000
 #define PKEY_DEFAULT 0xffff
 #define SCOPE_LINK 2
+#define SCOPE_SITE 5
 #define UDP_QKEY 0x01234567U
 #define QKEY_CONTROLLED 0x80000000U
 
@@ -38,6 +39,9 @@ bool mgid_has_signature(const struct gid *gid);
 
 /* Whether an SA hands out such MGIDs: the same value names another group after an SM restart. */
 bool mgid_is_assigned(const struct gid *mgid);
+
+/* Whether a join of MGID 0 can be given this value. An SA lets nobody create it by value. */
+bool mgid_is_link_assigned(const struct gid *mgid);
 
 /* The partition that an IP-mapped MGID names, with the top bit set; otherwise 0. */
 uint16_t address_pkey(const struct address *address);

@@ -236,6 +236,7 @@ int daemon_run(const struct daemon_options *options, struct config *config)
 		status = loop(&daemon);
 	} else {
 		log_error("%s", cause.text);
+		parking_abandon();
 	}
 	finish(&daemon);
 	return status;

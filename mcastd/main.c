@@ -1,6 +1,7 @@
 /* mcastd's command line. */
 #include "lib/client.h"
 #include "mcastd/daemon.h"
+#include "mcastd/edge/parking.h"
 
 #include <getopt.h>
 #include <signal.h>
@@ -52,6 +53,8 @@ static int start(const struct daemon_options *options, bool only_check)
 		raise_descriptor_limit();
 		return daemon_run(options, &config);
 	}
+	if (!only_check)
+		parking_abandon();
 	for (size_t i = 0; i < config.error_count; i++)
 		fprintf(stderr, "%s\n", config.errors[i]);
 	if (valid)

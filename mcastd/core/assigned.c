@@ -2,16 +2,77 @@
 
 #include "mcastd/core/diagnosis.h"
 #include "mcastd/core/group.h"
+#include "mcastd/core/guard.h"
 #include "mcastd/core/machine.h"
 #include "mcastd/core/query.h"
 
 #define RENEWAL (30 * SECOND)
+#define RENEWAL_AFTER_LOSS SECOND
 #define POLL_FIRST (100 * MS)
 #define POLL_LAST (3 * SECOND)
 
-static const struct gid no_mgid;
+bool assignment_can_regain(const struct core *core, const struct group *group)
+{
+	return group->assignment->stage >= STAGE_IN_USE && group->holds && !group->stale &&
+	       !group_is_guarded(group) && core->settings.mlid_mode != MLID_OFF;
+}
 
-void assignment_take_over(struct group *group)
+void assignment_give_up(struct core *core, struct group *group)
+{
+	struct assignment *assignment = group->assignment;
+	struct gid old = assignment->mgid;
+	bool may_be_listed = group->debt;
+
+	if (assignment->stage == STAGE_NONE)
+		return;
+	guard_note_end(core, group);
+	group_drop_old_ticket(core, group);
+	group->debt = group->suspect = false;
+	group->wished_mlid = 0;
+	assignment->stage = STAGE_NONE;
+	assignment->mgid = (struct gid){ 0 };
+	assignment->hurried_renewal = 0;
+	group_save(core, group);
+	if (may_be_listed)
+		debt_add(core, group->key.site, &old, SPACE_UDP, group->send_only);
+}
+
+/* The job's record may be as old as the group that a follower no longer trusts. */
+static void disown(struct core *core, struct group *group)
+{
+	struct assignment *assignment = group->assignment;
+
+	assignment->wary = !assignment->is_owner;
+	assignment->stale_stamp = 0;
+	assignment->poll_delay = assignment->due_at = 0;
+	if (!group->member) {
+		assignment_give_up(core, group);
+		return;
+	}
+	if (group->usable)
+		group->lost_at = core->now;
+	group->stale = true;
+}
+
+void assignment_lose(struct core *core, struct group *group)
+{
+	struct assignment *assignment = group->assignment;
+
+	group->suspect = false;
+	assignment->poll_delay = assignment->due_at = 0;
+	if (assignment_can_regain(core, group)) {
+		assignment->stage = STAGE_LOST;
+		assignment->hurried_renewal = RENEWAL_AFTER_LOSS;
+	} else if (assignment->stage == STAGE_NONE) {
+		assignment->stale_stamp = 0;
+	} else if (group->debt) {
+		disown(core, group);
+	} else {
+		assignment_give_up(core, group); /* it has left of its own accord */
+	}
+}
+
+void assignment_take_over(struct core *core, struct group *group)
 {
 	struct assignment *assignment = group->assignment;
 
@@ -23,7 +84,7 @@ void assignment_take_over(struct group *group)
 	if (group->member || group->phase == PHASE_JOINING)
 		group->stale = true;
 	else
-		assignment->mgid = no_mgid;
+		assignment_give_up(core, group);
 	group->outdated = group->phase == PHASE_ASKING;
 	group->errand = ERRAND_NONE;
 }
@@ -35,7 +96,7 @@ bool assignment_must_withdraw(const struct group *group, bool wanted)
 
 	if (!assignment->published || !port_can_ask(group->key.site->port))
 		return false;
-	return !wanted || group->stale || (!group->member && gid_is_zero(&assignment->mgid));
+	return !wanted || group->stale || assignment->stage == STAGE_NONE;
 }
 
 bool assignment_lacks_umad(struct group *group)
@@ -54,58 +115,74 @@ bool assignment_lacks_umad(struct group *group)
 	return true;
 }
 
-bool assignment_may_join(const struct group *group)
+enum errand assignment_errand(const struct group *group)
 {
-	return group->assignment->is_owner || !gid_is_zero(&group->assignment->mgid);
+	switch (group->assignment->stage) {
+	case STAGE_NAMED:
+	case STAGE_LOST:
+		return ERRAND_INSPECT;
+	case STAGE_PRESENT:
+		return ERRAND_LOOK_UP;
+	case STAGE_UNOPPOSED:
+		return ERRAND_FIND_RIVALS;
+	default:
+		return ERRAND_NONE;
+	}
 }
 
-void assignment_joined(struct core *core, struct group *group, const struct gid *mgid)
+bool assignment_needs_set(const struct group *group)
+{
+	return group->assignment->stage == STAGE_NONE || group->assignment->stage == STAGE_CLEARED;
+}
+
+bool assignment_awaits_record(const struct group *group)
+{
+	return group->assignment->stage == STAGE_NONE && !group->assignment->is_owner;
+}
+
+bool assignment_take_set(struct core *core, struct group *group, const struct group_record *record)
 {
 	struct assignment *assignment = group->assignment;
 
-	if (gid_is_zero(&assignment->mgid))
-		assignment->record.birth = larger(core->now, assignment->record.birth + 1);
-	assignment->mgid = *mgid;
-	group->errand = ERRAND_CHECK;
+	if (assignment->stage == STAGE_CLEARED) {
+		if (record && record->mlid == assignment->record.mlid)
+			assignment->stage = STAGE_REGAINED;
+		else
+			disown(core, group);
+		return true;
+	}
+	if (!record || gid_is_zero(&record->mgid))
+		return false;
+	assignment->stage = STAGE_NEW;
+	assignment->mgid = record->mgid;
+	assignment->record.mlid = record->mlid;
+	assignment->record.birth = larger(core->now, assignment->record.birth + 1);
+	group->debt = true;
+	group->guard = GUARD_PASSED; /* no other request was given it */
 	group_save(core, group);
+	return true;
 }
 
-void assignment_checked(struct group *group)
+void assignment_checked(struct core *core, struct group *group)
 {
-	group->errand = group->assignment->is_owner ? ERRAND_PUBLISH : ERRAND_LOOK_UP;
-}
+	const struct assignment *assignment = group->assignment;
 
-void assignment_left(struct group *group)
-{
-	group->assignment->mgid = no_mgid;
-	group->assignment->due_at = 0;
+	if (group->attachment.mlid != assignment->record.mlid)
+		disown(core, group);
+	else if (!assignment->is_owner)
+		group->errand = ERRAND_LOOK_UP;
+	else if (group->usable && assignment->hurried_renewal)
+		group->errand = ERRAND_FIND_RIVALS; /* one may have published only after our look */
+	else
+		group->errand = ERRAND_PUBLISH;
 }
 
 void assignment_hurry(struct group *group)
 {
-	struct assignment *assignment = group->assignment;
-
-	if (assignment->is_owner || group->member || !gid_is_zero(&assignment->mgid) ||
-	    group->phase != PHASE_IDLE)
+	if (!assignment_awaits_record(group) || group->phase != PHASE_IDLE)
 		return;
-	assignment->poll_delay = 0;
+	group->assignment->poll_delay = 0;
 	group->errand = ERRAND_LOOK_UP;
-}
-
-void assignment_lose(struct core *core, struct group *group)
-{
-	struct assignment *assignment = group->assignment;
-	struct gid old = assignment->mgid;
-
-	group->suspect = false;
-	assignment->stale_stamp = 0;
-	assignment->poll_delay = 0;
-	assignment_left(group);
-	if (gid_is_zero(&old))
-		return;
-	assignment->wary = !assignment->is_owner;
-	group_save(core, group);
-	debt_add(core, group->key.site, &old, SPACE_UDP, group->send_only);
 }
 
 struct service_record assignment_request(struct core *core, struct group *group)
@@ -118,7 +195,6 @@ struct service_record assignment_request(struct core *core, struct group *group)
 		record->owner = group->key.site->port->facts.gid;
 		record->pkey = group->key.site->link.mapping.pkey;
 		record->mgid = assignment->mgid;
-		record->mlid = group->attachment.mlid;
 		record->stamp = larger(core->now, record->stamp + 1);
 		if (!assignment->published) {
 			assignment->published = true;
@@ -127,16 +203,28 @@ struct service_record assignment_request(struct core *core, struct group *group)
 	}
 	wanted = *record;
 	wanted.name = group->key.mgid;
-	if (group->errand == ERRAND_LOOK_UP)
+	if (group->errand == ERRAND_LOOK_UP || group->errand == ERRAND_FIND_RIVALS) {
 		wanted.pkey = group->key.site->link.mapping.pkey;
+		wanted.mgid =
+			group->errand == ERRAND_LOOK_UP ? (struct gid){ 0 } : assignment->mgid;
+	}
 	return wanted;
 }
 
+/*
+ * After a loss renewals come early, and then ever later: some follower waits for the stamp to move,
+ * or has yet to learn that the owner took another group.
+ */
 static void settle(struct core *core, struct group *group)
 {
-	group->assignment->due_at = core->now + RENEWAL;
-	group->assignment->poll_delay = 0;
-	group->assignment->wary = false;
+	struct assignment *assignment = group->assignment;
+	usec hurried = assignment->hurried_renewal;
+
+	assignment->stage = STAGE_IN_USE;
+	assignment->due_at = core->now + (hurried ? core_jitter(core, hurried) : RENEWAL);
+	assignment->hurried_renewal = 2 * hurried < RENEWAL ? 2 * hurried : 0;
+	assignment->poll_delay = 0;
+	assignment->wary = false;
 	group_confirm(core, group);
 }
 
@@ -157,7 +245,7 @@ static void let_go(struct core *core, struct group *group, struct verdict verdic
 	if (group->member)
 		group->stale = true;
 	else
-		group->assignment->mgid = no_mgid;
+		assignment_give_up(core, group);
 	wait_with(core, group, verdict);
 }
 
@@ -175,6 +263,12 @@ static bool is_alive(struct assignment *assignment, const struct service_record 
 	return found->stamp != assignment->stale_stamp;
 }
 
+static bool is_followed(const struct assignment *assignment, const struct service_record *found)
+{
+	return gid_equal(&found->mgid, &assignment->mgid) &&
+	       found->mlid == assignment->record.mlid && found->birth == assignment->record.birth;
+}
+
 static void take_look_up(struct core *core, struct group *group, const struct sa_reply *reply)
 {
 	struct assignment *assignment = group->assignment;
@@ -189,11 +283,18 @@ static void take_look_up(struct core *core, struct group *group, const struct sa
 				  "--follow on the others",
 				  gid_format(&found[0].owner).text,
 				  gid_format(&found[1].owner).text));
-	} else if (group->member && (found ? gid_equal(&found->mgid, &assignment->mgid) &&
-						     found->birth == assignment->record.birth
-					   : group->usable)) {
-		/* Without a record too: while this port is a member, the MGID cannot be reused. */
+	} else if (assignment->stage == STAGE_PRESENT) {
+		if (!found || is_followed(assignment, found))
+			assignment->stage = STAGE_UNOPPOSED;
+		else
+			disown(core, group);
+	} else if (group->member && found && is_followed(assignment, found)) {
+		if (found->stamp != assignment->record.stamp)
+			assignment->hurried_renewal = 0;
+		assignment->record.stamp = found->stamp;
 		settle(core, group);
+	} else if (group->member && !found && assignment->stage >= STAGE_IN_USE) {
+		group->errand = ERRAND_FIND_RIVALS; /* it stays without an owner, if it is alone */
 	} else if (!found) {
 		let_go(core, group,
 		       verdict_of(REASON_NOT_PUBLISHED,
@@ -212,8 +313,39 @@ static void take_look_up(struct core *core, struct group *group, const struct sa
 	} else {
 		assignment->record = *found;
 		assignment->mgid = found->mgid;
-		group->errand = ERRAND_INSPECT;
+		assignment->stage = STAGE_NAMED;
 	}
+}
+
+static void take_rivals(struct core *core, struct group *group, const struct sa_reply *reply)
+{
+	struct assignment *assignment = group->assignment;
+
+	for (size_t i = 0; i < reply->count; i++)
+		if (reply->services[i].id != service_id(&group->key.mgid) &&
+		    gid_equal(&reply->services[i].mgid, &assignment->mgid)) {
+			disown(core, group);
+			return;
+		}
+	if (!group->member)
+		assignment->stage = STAGE_CLEARED;
+	else if (assignment->is_owner)
+		group->errand = ERRAND_PUBLISH;
+	else
+		settle(core, group);
+}
+
+static void take_lost_group(struct core *core, struct group *group, const struct sa_reply *reply)
+{
+	const struct group_record *record = reply_group(reply);
+	struct assignment *assignment = group->assignment;
+
+	if (reply->outcome == SA_NO_RECORDS)
+		assignment->stage = STAGE_CLEARED;
+	else if (record && group_matches(group, record, assignment->record.mlid))
+		assignment->stage = assignment->is_owner ? STAGE_UNOPPOSED : STAGE_PRESENT;
+	else
+		disown(core, group);
 }
 
 static void take_inspection(struct core *core, struct group *group, const struct sa_reply *reply)
@@ -241,10 +373,12 @@ static void take_inspection(struct core *core, struct group *group, const struct
 		return;
 	}
 	verdict = diagnose_refusal(&evidence);
-	if (verdict.reason != REASON_REFUSED)
+	if (verdict.reason != REASON_REFUSED) {
 		let_go(core, group, verdict);
-	else
-		group_set_verdict(group, NULL);
+		return;
+	}
+	group->assignment->stage = STAGE_NEW;
+	group_set_verdict(group, NULL);
 }
 
 void assignment_answered(struct core *core, struct group *group, enum errand errand,
@@ -255,6 +389,10 @@ void assignment_answered(struct core *core, struct group *group, enum errand err
 		group->assignment->due_at = 0; /* in case it is wanted again already */
 	} else if (errand == ERRAND_LOOK_UP) {
 		take_look_up(core, group, reply);
+	} else if (errand == ERRAND_FIND_RIVALS) {
+		take_rivals(core, group, reply);
+	} else if (errand == ERRAND_INSPECT && group->assignment->stage == STAGE_LOST) {
+		take_lost_group(core, group, reply);
 	} else if (errand == ERRAND_INSPECT) {
 		take_inspection(core, group, reply);
 	} else if (reply->outcome == SA_OK) {

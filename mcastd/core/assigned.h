@@ -1,26 +1,37 @@
 /*
- * Job groups whose MGID the SA assigns. The owner joins MGID 0 and publishes the result as a
- * ServiceRecord; followers look it up. An MGID is never trusted across a loss.
+ * Job groups whose MGID the SA assigns. The owner asks for one with a Set, joins it by value and
+ * publishes it as a ServiceRecord; followers look it up. After a loss each node takes the MGID
+ * back, unless there is a sign that the SA has given it to someone else.
  */
 #pragma once
 
 #include "mcastd/core/core.h"
 
 /* An --assigned hold has arrived: this node is the owner until the group's last hold goes. */
-void assignment_take_over(struct group *group);
+void assignment_take_over(struct core *core, struct group *group);
 
 bool assignment_must_withdraw(const struct group *group, bool wanted);
-bool assignment_may_join(const struct group *group);
+
+/* What has to be done before the join: a request, a Set, or waiting for a record. */
+enum errand assignment_errand(const struct group *group);
+bool assignment_needs_set(const struct group *group);
+bool assignment_awaits_record(const struct group *group);
 
 /* If so, the group is failed with that cause. */
 bool assignment_lacks_umad(struct group *group);
 
 /* Steps of the membership. The caller reviews the group. */
-void assignment_joined(struct core *core, struct group *group, const struct gid *mgid);
-void assignment_checked(struct group *group);
-void assignment_left(struct group *group);
-void assignment_lose(struct core *core, struct group *group);
+void assignment_checked(struct core *core, struct group *group);
 void assignment_hurry(struct group *group);
+
+bool assignment_can_regain(const struct core *core, const struct group *group);
+
+/* The port is no member any more. The MGID is kept if it can be regained, and else given up. */
+void assignment_lose(struct core *core, struct group *group);
+void assignment_give_up(struct core *core, struct group *group);
+
+/* The answer to a Set. Returns false if the SA would not assign a group. */
+bool assignment_take_set(struct core *core, struct group *group, const struct group_record *record);
 
 /* The record for the group's errand, and what to make of the answer. */
 struct service_record assignment_request(struct core *core, struct group *group);

@@ -7,6 +7,7 @@
 #include "mcastd/core/failure.h"
 #include "mcastd/core/feed.h"
 #include "mcastd/core/group.h"
+#include "mcastd/core/guard.h"
 #include "mcastd/core/holds.h"
 #include "mcastd/core/join.h"
 #include "mcastd/core/leave.h"
@@ -75,7 +76,7 @@ bool core_is_leaving(const struct core *core)
 	TAILQ_FOREACH(assignment, &core->assignments, entry)
 		if (!assignment->group->holds && assignment->published)
 			return true;
-	return any_site_has(core, PHASE_LEAVE, PHASE_LEAVE) ||
+	return guards_delay_a_leave(core) || any_site_has(core, PHASE_LEAVE, PHASE_LEAVE) ||
 	       any_site_has(core, PHASE_LEAVING, PHASE_LEAVING);
 }
 
@@ -117,6 +118,7 @@ static void run_port(struct core *core, struct port *port)
 			continue;
 		joins_expire(core, site);
 		failures_run(core, site);
+		guards_run(core, site);
 		readiness_run(core, site);
 		mlids_place(core, site);
 		strays_run(core, site);

@@ -7,8 +7,7 @@ struct core_actions {
 	/* 0 if rdma_cm has what it needs from IPoIB to join on the site; otherwise an errno. */
 	int (*probe)(void *context, struct site *site);
 
-	/* Starts a join, of MGID 0 too. The outcome comes later, to core_joined or core_join_error.
-	 */
+	/* Starts a join. The outcome comes later, to core_joined or core_join_error. */
 	int (*join)(void *context, struct group *group, const struct gid *mgid, bool send_only,
 		    struct ticket **ticket);
 
@@ -48,6 +47,7 @@ struct core {
 	uint64_t random;
 	uint32_t last_query;
 	uint64_t moves; /* of groups between queues, and other steps that may start work */
+	bool link_assigned_ended; /* some such membership has, in this run: see guard.h */
 
 	TAILQ_HEAD(, port) ports;
 	TAILQ_HEAD(, site) sites;

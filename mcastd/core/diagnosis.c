@@ -205,8 +205,7 @@ struct verdict diagnose_assignment_refusal(const struct evidence *evidence)
 {
 	return verdict_of(
 		REASON_REFUSED,
-		"the SA will not assign a group on %s, and rdma_cm hides its status. Ruled "
-		"out: the port, its P_Key, the broadcast group, a silent SA. A derived "
-		"group would show whether the MLIDs are exhausted",
+		"the SA has the job's group, but a join of it on %s was refused, and rdma_cm hides "
+		"the status: look for ERR 1B in the subnet manager's log, or use a derived group",
 		evidence->link->name);
 }

@@ -3,24 +3,18 @@
 #include "mcastd/core/assigned.h"
 #include "mcastd/core/failure.h"
 #include "mcastd/core/group.h"
+#include "mcastd/core/guard.h"
 #include "mcastd/core/join.h"
 #include "mcastd/core/machine.h"
 #include "mcastd/core/query.h"
 #include "mcastd/core/readiness.h"
-
-static bool is_same_group(const struct group *group, const struct group_record *record,
-			  uint16_t mlid)
-{
-	return record->mlid == mlid &&
-	       (record->pkey | PKEY_FULL) == group->key.site->link.mapping.pkey;
-}
 
 /* It may be joined by value only while the SA lists this port under the MLID that we knew. */
 static void check_suspect(struct core *core, struct group *group, const struct group_record *record)
 {
 	bool resumable = group->holds && !group->lost;
 
-	if (resumable && (!record || !is_same_group(group, record, group->confirmed_mlid))) {
+	if (resumable && (!record || !group_matches(group, record, group->confirmed_mlid))) {
 		group->lost_at = core->now;
 		group_lose(core, group);
 		return;
@@ -33,12 +27,13 @@ static void take_check(struct core *core, struct group *group, const struct sa_r
 {
 	const struct group_record *record = reply_group(reply);
 	bool perishable = group_is_perishable(group);
+	uint16_t mlid = !group->assignment && group->confirmed_mlid ? group->confirmed_mlid
+								    : group->attachment.mlid;
 
 	if (!group->member) {
 		check_suspect(core, group, record);
 	} else if (reply->outcome == SA_NO_RECORDS ||
-		   (perishable && record &&
-		    !is_same_group(group, record, group->attachment.mlid))) {
+		   (perishable && record && !group_matches(group, record, mlid))) {
 		core->counters.silent_losses += group->usable;
 		group_lose(core, group);
 		if (!perishable)
@@ -47,7 +42,7 @@ static void take_check(struct core *core, struct group *group, const struct sa_r
 		if (record)
 			attachment_adopt(group, record);
 		if (group->assignment)
-			assignment_checked(group);
+			assignment_checked(core, group);
 		else
 			group_confirm(core, group);
 	}
@@ -65,6 +60,10 @@ static void take_answer(struct core *core, struct group *group, enum errand erra
 		break;
 	case ERRAND_DELETE:
 		group->debt = false;
+		break;
+	case ERRAND_GUARD_EXISTS:
+	case ERRAND_GUARD_LISTED:
+		guard_answered(core, group, errand, reply);
 		break;
 	default:
 		assignment_answered(core, group, errand, reply);
@@ -110,7 +109,8 @@ void errand_send(struct core *core, struct group *group)
 		[ERRAND_CHECK] = SA_GET_MEMBERSHIP,    [ERRAND_INSPECT] = SA_GET_GROUP,
 		[ERRAND_DIAGNOSE] = SA_GET_GROUP,      [ERRAND_DELETE] = SA_DELETE_MEMBERSHIP,
 		[ERRAND_LOOK_UP] = SA_LIST_SERVICES,   [ERRAND_PUBLISH] = SA_SET_SERVICE,
-		[ERRAND_WITHDRAW] = SA_DELETE_SERVICE,
+		[ERRAND_WITHDRAW] = SA_DELETE_SERVICE, [ERRAND_FIND_RIVALS] = SA_LIST_SERVICES,
+		[ERRAND_GUARD_EXISTS] = SA_GET_GROUP,  [ERRAND_GUARD_LISTED] = SA_GET_MEMBERSHIP,
 	};
 	struct sa_request request = {
 		.operation = operations[group->errand],

@@ -129,21 +129,18 @@ void failure_wrong_roce_mode(struct core *core, struct group *group, const struc
 	group_review(core, group);
 }
 
+/* A dead SM's port refuses too, so the SA must answer before the next attempt. */
 static void fail_assigned_job(struct core *core, struct group *group, bool refused)
 {
 	struct evidence evidence = gather(group, NULL);
 	struct verdict verdict = diagnose_assignment_refusal(&evidence);
 
-	if (!group->assignment->is_owner || !gid_is_zero(&group->assignment->mgid)) {
-		group_lose(core, group);
-	} else if (!refused) {
-		failure_unanswered(core, group);
-	} else {
-		/* A dead SM's port refuses too, so the SA must answer before the next attempt. */
-		readiness_distrust(group->key.site);
-		if (!try_again_soon(core, group))
-			back_off(core, group, &verdict);
-	}
+	readiness_distrust(group->key.site);
+	group_lose(core, group);
+	if (assignment_awaits_record(group) || !refused || try_again_soon(core, group))
+		return;
+	assignment_give_up(core, group);
+	back_off(core, group, &verdict);
 }
 
 static void fail_debt(struct core *core, struct group *group, bool refused)

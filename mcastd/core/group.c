@@ -130,6 +130,8 @@ void group_start_history(struct group *group, const struct group *predecessor)
 	if (!predecessor) {
 		/* Whoever asks for an a01b MGID anew vouches for it. */
 		group->suspect = group->suspect && !group->lost && group->assignment;
+		if (group_is_perishable(group) && !group->assignment)
+			group->confirmed_mlid = 0;
 		group->lost = false;
 		group->lost_at = 0;
 		return;
@@ -177,6 +179,12 @@ const struct gid *group_mgid(const struct group *group)
 bool group_is_perishable(const struct group *group)
 {
 	return group->key.is_job_assigned || mgid_is_assigned(&group->key.mgid);
+}
+
+bool group_matches(const struct group *group, const struct group_record *record, uint16_t mlid)
+{
+	return record->mlid == mlid &&
+	       (record->pkey | PKEY_FULL) == group->key.site->link.mapping.pkey;
 }
 
 struct address_text group_title(const struct group *group)

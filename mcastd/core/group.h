@@ -37,6 +37,9 @@ const struct gid *group_mgid(const struct group *group);
 /* Whether its MGID would name another group after a loss. */
 bool group_is_perishable(const struct group *group);
 
+/* Whether the record is of a group with that MLID, in this one's partition. */
+bool group_matches(const struct group *group, const struct group_record *record, uint16_t mlid);
+
 /* For messages. */
 struct address_text group_title(const struct group *group);
 

@@ -95,7 +95,7 @@ static void attach(struct core *core, struct hold *hold, struct group *predecess
 	hold->next_of_group = NULL;
 	hold->group = group;
 	if (group->assignment && hold->claim->terms.job == JOB_ASSIGNED)
-		assignment_take_over(group);
+		assignment_take_over(core, group);
 	holds_changed(core, group);
 }
 

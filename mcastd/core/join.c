@@ -1,8 +1,8 @@
 #include "mcastd/core/join.h"
 
-#include "mcastd/core/assigned.h"
 #include "mcastd/core/failure.h"
 #include "mcastd/core/group.h"
+#include "mcastd/core/guard.h"
 #include "mcastd/core/holds.h"
 #include "mcastd/core/machine.h"
 #include "mcastd/core/readiness.h"
@@ -13,9 +13,6 @@
 
 /* The kernel gives up after 3.3 s. */
 #define JOIN_DEADLINE (5 * SECOND)
-
-/* After this long it may have sent the join twice. */
-#define KERNEL_RESEND (250 * MS)
 
 void attachment_adopt(struct group *group, const struct group_record *record)
 {
@@ -49,13 +46,11 @@ void join_send(struct core *core, struct group *group)
 
 static void stop_waiting(struct core *core, struct group *group, bool answered)
 {
-	bool answered_first_copy = answered && core->now <= group->since + KERNEL_RESEND;
-
 	group->key.site->port->pacer.in_flight--;
+	group->guard = GUARD_UNSEEN;
 	group_enter(core, group, PHASE_IDLE);
 	/* The kernel goes on sending a join that is abandoned, also to a new SM. */
-	if (gid_is_zero(group_mgid(group)) ? !answered_first_copy
-					   : !answered && group_is_perishable(group))
+	if (!answered && group_is_perishable(group))
 		strays_suspect(core, group->key.site);
 }
 
@@ -64,11 +59,16 @@ void join_cancel(struct core *core, struct group *group)
 	stop_waiting(core, group, false);
 }
 
+static void drop_ticket(struct core *core, struct group *group)
+{
+	core->actions->leave(core->context, group->ticket);
+	group->ticket = NULL;
+}
+
 void join_abandon(struct core *core, struct group *group)
 {
 	join_cancel(core, group);
-	core->actions->leave(core->context, group->ticket);
-	group->ticket = NULL;
+	drop_ticket(core, group);
 }
 
 static bool is_for_job(const struct group *group)
@@ -131,9 +131,7 @@ void core_joined(struct core *core, struct group *group, const struct ticket *ti
 	attachment_adopt(group, record);
 	group->attachment.mtu = mtu;
 	group->attachment.gid_index = gid_index;
-	if (group->assignment)
-		assignment_joined(core, group, &record->mgid);
-	else if (check)
+	if (group->assignment || check)
 		group->errand = ERRAND_CHECK;
 	else if (group_is_wanted(group))
 		group_confirm(core, group);
@@ -142,6 +140,8 @@ void core_joined(struct core *core, struct group *group, const struct ticket *ti
 
 void core_join_error(struct core *core, struct group *group, const struct ticket *ticket, int error)
 {
+	if (ticket == group->old_ticket && group_is_guarded(group))
+		group_drop_old_ticket(core, group);
 	if (ticket != group->ticket)
 		return;
 	if (group->phase != PHASE_JOINING) {
@@ -153,7 +153,8 @@ void core_join_error(struct core *core, struct group *group, const struct ticket
 	}
 	if (error == ETIMEDOUT)
 		pacer_unanswered(&group->key.site->port->pacer);
-	join_abandon(core, group);
+	stop_waiting(core, group, error == EINVAL);
+	drop_ticket(core, group);
 	failure_of_join(core, group, error);
 }
 

@@ -2,6 +2,7 @@
 
 #include "mcastd/core/assigned.h"
 #include "mcastd/core/group.h"
+#include "mcastd/core/guard.h"
 #include "mcastd/core/machine.h"
 #include "mcastd/core/query.h"
 #include "mcastd/core/readiness.h"
@@ -41,13 +42,19 @@ static void leave(struct core *core, struct group *group)
 	core->actions->leave(core->context, group->ticket);
 	core->counters.leaves++;
 	group->ticket = NULL;
-	group->member = group->stale = group->doubted = false;
+	group->member = false;
 	group->errand = ERRAND_NONE;
 	group_enter(core, group, PHASE_LEAVING);
-	if (group->assignment)
-		assignment_left(group);
-	else if (group_is_perishable(group) && group->holds)
-		group->lost = true;
+	guard_note_end(core, group);
+	if (group->assignment) {
+		assignment_lose(core, group);
+	} else if (group_is_perishable(group)) {
+		group->suspect = group->debt;
+		group->lost |= group->holds != NULL;
+		if (group->lost)
+			group_save(core, group);
+	}
+	group->stale = group->doubted = false;
 	group_show(core, group);
 }
 

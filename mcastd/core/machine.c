@@ -2,6 +2,7 @@
 
 #include "mcastd/core/assigned.h"
 #include "mcastd/core/group.h"
+#include "mcastd/core/guard.h"
 #include "mcastd/core/holds.h"
 #include "mcastd/core/join.h"
 #include "mcastd/core/mlid.h"
@@ -64,9 +65,12 @@ void debt_add(struct core *core, struct site *site, const struct gid *mgid, enum
 		group->send_only = send_only;
 		group_save(core, group);
 	}
+	if (group->member && group->send_only != send_only)
+		group->debt = true; /* its leave would not end the other join state */
 	/* What the SA said of the group before now may no longer be true. */
 	if (group->debt && !group->member && (!group->holds || group->lost)) {
 		group->suspect = group_is_perishable(group);
+		group->guard = GUARD_UNSEEN;
 		if (group->phase == PHASE_ASKING)
 			group->outdated = true;
 		else if (group->phase == PHASE_STRAYS)
@@ -77,13 +81,20 @@ void debt_add(struct core *core, struct site *site, const struct gid *mgid, enum
 
 void group_lose(struct core *core, struct group *group)
 {
+	bool was_stale = group->stale;
+
 	if (group->usable)
 		group->lost_at = core->now;
 	set_ticket_aside(core, group);
+	guard_note_end(core, group);
+	if (group_is_guarded(group))
+		group_drop_old_ticket(core, group);
 	group->claimed = false;
 	group->errand = ERRAND_NONE;
-	group->debt = !site_is_roce(group->key.site) && !group->assignment;
+	group->debt = !site_is_roce(group->key.site) && !gid_is_zero(group_mgid(group));
 	if (group->assignment) {
+		if (was_stale)
+			assignment_give_up(core, group);
 		assignment_lose(core, group);
 	} else if (group_is_perishable(group)) {
 		group->lost = group->suspect = true;
@@ -93,12 +104,12 @@ void group_lose(struct core *core, struct group *group)
 
 void group_doubt_leave(struct core *core, struct group *group)
 {
-	if (group->assignment) {
+	if (gid_is_zero(group_mgid(group))) {
 		strays_suspect(core, group->key.site); /* it has forgotten its MGID */
 		return;
 	}
 	group->debt = true;
-	group->suspect = group_is_perishable(group);
+	group->suspect = !group->assignment && group_is_perishable(group);
 }
 
 void group_reset(struct core *core, struct group *group)
@@ -109,12 +120,12 @@ void group_reset(struct core *core, struct group *group)
 	 */
 	if (group->phase == PHASE_JOINING && perishable)
 		join_cancel(core, group);
-	if (group->member || (perishable && (group->ticket || group->assignment))) {
-		group_lose(core, group);
-	} else if (group->phase == PHASE_LEAVING) {
+	if (group->phase == PHASE_LEAVING)
 		group_doubt_leave(core, group);
-	}
-	if (perishable && group->debt)
+	if (group->member || (perishable && (group->ticket || group->assignment)))
+		group_lose(core, group);
+	guard_note_end(core, group);
+	if (perishable && group->debt && !group->assignment)
 		group->suspect = true;
 	if (group->phase == PHASE_JOINING || group->phase == PHASE_ASKING) {
 		group->outdated = group->phase == PHASE_ASKING;
@@ -154,8 +165,11 @@ static enum phase step_of_member(struct core *core, struct group *group, struct 
 		if (group->usable && !want.any && group->holds)
 			group->lost_at = core->now;
 		group->usable = false;
-		return PHASE_LEAVE;
+		return guard_leave(group);
 	}
+	group->guard = GUARD_UNSEEN;
+	if (group->errand == ERRAND_GUARD_LISTED)
+		group->errand = ERRAND_NONE;
 	if (group->doubted)
 		return reclaim_phase(want);
 	if (group->errand)
@@ -163,7 +177,7 @@ static enum phase step_of_member(struct core *core, struct group *group, struct 
 	if (want.full && group->send_only) {
 		set_ticket_aside(core, group);
 		/* A reset may take the old ticket, and leave its state at the SA. */
-		group->debt = !group->assignment && !site_is_roce(group->key.site);
+		group->debt = !site_is_roce(group->key.site);
 		group->send_only = false;
 		group->claimed = true;
 		group->set_outcome = SA_OK;
@@ -176,6 +190,21 @@ static enum phase step_of_member(struct core *core, struct group *group, struct 
 		group_confirm(core, group);
 	}
 	return PHASE_JOINED;
+}
+
+static enum phase step_of_assignment(const struct core *core, struct group *group, struct want want)
+{
+	if (assignment_awaits_record(group))
+		return PHASE_IDLE;
+	if (assignment_errand(group))
+		return errand(group, assignment_errand(group));
+	if (!assignment_needs_set(group))
+		return guard_join(group, join_phase(want));
+	if (!gid_is_zero(group_mgid(group)))
+		return reclaim_phase(want);
+	if (!group->wished_mlid && core->settings.mlid_mode != MLID_OFF)
+		return PHASE_PLACE;
+	return PHASE_CLAIM_URGENT;
 }
 
 static enum phase step_to_join(const struct core *core, struct group *group, struct want want)
@@ -192,10 +221,10 @@ static enum phase step_to_join(const struct core *core, struct group *group, str
 		return PHASE_ERRAND;
 	if (group->suspect)
 		return errand(group, ERRAND_CHECK);
-	if (group->assignment && !assignment_may_join(group))
-		return PHASE_IDLE;
+	if (group->assignment)
+		return step_of_assignment(core, group, want);
 	if (group->claimed || !mlid_needs_claim(core, group))
-		return join_phase(want);
+		return guard_join(group, join_phase(want));
 	if (!group->wished_mlid && core->settings.mlid_mode != MLID_OFF)
 		return PHASE_PLACE;
 	if (group->generation)
@@ -240,7 +269,17 @@ static enum phase step_to_pay_debt(struct core *core, struct group *group)
 		return PHASE_IDLE;
 	if (group->phase == PHASE_BACKOFF || group->phase == PHASE_PAUSE)
 		return group->phase;
-	return group->suspect ? errand(group, ERRAND_CHECK) : PHASE_JOIN;
+	return group->suspect ? errand(group, ERRAND_CHECK) : guard_join(group, PHASE_JOIN);
+}
+
+/* A job's MGID is not its key, so its debt passes to a group that has that key. */
+static void set_assignment_aside(struct core *core, struct group *group)
+{
+	assignment_lose(core, group);
+	if (!group->debt)
+		return;
+	group->debt = false;
+	debt_add(core, group->key.site, group_mgid(group), SPACE_UDP, group->send_only);
 }
 
 static enum phase next_step(struct core *core, struct group *group)
@@ -264,6 +303,8 @@ static enum phase next_step(struct core *core, struct group *group)
 		return step_to_join(core, group, want);
 	group->claimed = false;
 	group_set_verdict(group, NULL);
+	if (group->assignment && group->assignment->stage != STAGE_NONE)
+		set_assignment_aside(core, group);
 	return group->debt ? step_to_pay_debt(core, group) : PHASE_IDLE;
 }
 
@@ -275,6 +316,8 @@ void group_review(struct core *core, struct group *group)
 	if (group->phase != PHASE_IDLE)
 		return;
 	group_drop_old_ticket(core, group);
+	if (!group->lost)
+		guard_note_end(core, group);
 	if (!group->holds && !group->debt)
 		group_destroy(core, group);
 }

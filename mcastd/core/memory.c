@@ -1,5 +1,6 @@
 #include "mcastd/core/memory.h"
 
+#include "mcastd/core/assigned.h"
 #include "mcastd/core/group.h"
 #include "mcastd/core/machine.h"
 #include "mcastd/core/site.h"
@@ -16,7 +17,8 @@ struct group_memory group_remember(const struct group *group)
 		.is_job_assigned = group->key.is_job_assigned,
 		.send_only = group->send_only,
 		.lost = group->lost,
-		.mlid = assignment && group->member ? group->attachment.mlid : group->wished_mlid,
+		.mlid = assignment && assignment->stage ? assignment->record.mlid
+							: group->wished_mlid,
 		.mtu = group->attachment.mtu,
 		.rate = group->attachment.rate,
 		.generation = group->generation,
@@ -61,16 +63,18 @@ static void restore_assignment(struct core *core, struct group *group,
 	assignment->published = memory->published;
 	assignment->wary = !assignment->is_owner && memory->generation;
 	assignment->mgid = assignment->record.mgid = memory->assigned_mgid;
+	if (!gid_is_zero(&assignment->mgid))
+		assignment->stage = memory->generation ? STAGE_IN_USE : STAGE_NEW;
 	assignment->record.birth = memory->birth;
 	assignment->record.mlid = memory->mlid;
 	assignment->record.pkey = memory->pkey;
 	if (memory->is_owner)
 		assignment->record.owner = group->key.site->port->facts.gid;
 	if (memory->is_owner && gid_is_zero(&assignment->mgid))
-		strays_suspect(core, group->key.site); /* its join may have been in flight */
-	group->suspect = !gid_is_zero(&assignment->mgid);
+		strays_suspect(core, group->key.site); /* its Set may have been in flight */
+	group->debt = group->suspect = !gid_is_zero(&assignment->mgid);
 	group->errand = ERRAND_NONE;
-	if (!group->holds)
+	if (!group->holds || assignment_can_regain(core, group))
 		group_lose(core, group);
 }
 
@@ -91,6 +95,8 @@ bool group_restore(struct core *core, const struct group_memory *memory)
 	struct group *group = find_place(core, memory);
 
 	if (!group) {
+		core->link_assigned_ended |= mgid_is_link_assigned(&memory->mgid) ||
+					     mgid_is_link_assigned(&memory->assigned_mgid);
 		if (mgid_is_assigned(&memory->mgid) && (memory->lost || memory->generation))
 			mark_lost(core, &memory->mgid);
 		return false;

@@ -1,5 +1,6 @@
 #include "mcastd/core/mlid.h"
 
+#include "mcastd/core/assigned.h"
 #include "mcastd/core/failure.h"
 #include "mcastd/core/group.h"
 #include "mcastd/core/holds.h"
@@ -7,6 +8,7 @@
 #include "mcastd/core/machine.h"
 #include "mcastd/core/query.h"
 #include "mcastd/core/readiness.h"
+#include "mcastd/core/strays.h"
 #include "mcastd/core/table.h"
 
 #define MLID_COUNT (MLID_LAST - MLID_FIRST + 1)
@@ -131,9 +133,11 @@ static struct group_record record_to_claim(const struct core *core, const struct
 	bool keep = core->settings.mlid_mode != MLID_OFF;
 	const struct attachment *had = &group->attachment;
 
-	record.mgid = group->key.mgid;
+	record.mgid = *group_mgid(group);
 	record.pkey = site->link.mapping.pkey;
 	record.mlid = keep && group->wished_mlid != MLID_ANY ? group->wished_mlid : 0;
+	if (group->assignment && !gid_is_zero(&record.mgid))
+		record.mlid = group->assignment->record.mlid;
 	if (group->key.space == SPACE_UDP) {
 		struct terms limits = asked_limits(group);
 
@@ -160,6 +164,37 @@ static void end_repair(struct core *core, struct group *group, const struct grou
 		group_confirm(core, group);
 }
 
+static void note_outcome(struct group *group, const struct sa_reply *reply)
+{
+	group->claimed = true;
+	group->needs_status = false;
+	group->set_outcome =
+		(uint8_t)(reply_group(reply) || reply->outcome ? reply->outcome : SA_REFUSED);
+	group->set_status = reply->status;
+}
+
+/* There is no join without this Set, so it is repeated until it is answered. */
+static void take_assigned(struct core *core, const struct query *query,
+			  const struct sa_reply *reply)
+{
+	struct group *group = query->subject;
+	bool is_answered = !group->outdated && reply->outcome < SA_SILENT;
+
+	group->outdated = false;
+	group_enter(core, group, PHASE_IDLE);
+	if (gid_is_zero(&query->request.group.mgid) && (!is_answered || query->tries > 1))
+		strays_suspect(core, group->key.site);
+	if (reply->outcome == SA_SILENT)
+		readiness_distrust(group->key.site);
+	if (!is_answered) {
+		assignment_lose(core, group);
+	} else if (!assignment_take_set(core, group, reply_group(reply))) {
+		note_outcome(group, reply);
+		failure_explain(core, group, NULL);
+	}
+	group_review(core, group);
+}
+
 static void take_claim(struct core *core, const struct query *query, const struct sa_reply *reply)
 {
 	const struct group_record *record = reply_group(reply);
@@ -174,11 +209,7 @@ static void take_claim(struct core *core, const struct query *query, const struc
 	if (!outdated && group->member) {
 		end_repair(core, group, record);
 	} else if (!outdated) {
-		group->claimed = true;
-		group->needs_status = false;
-		group->set_outcome =
-			(uint8_t)(record || reply->outcome ? reply->outcome : SA_REFUSED);
-		group->set_status = reply->status;
+		note_outcome(group, reply);
 		if (record)
 			attachment_adopt(group, record);
 		else if (reply->outcome != SA_SILENT && !group->had_debt)
@@ -198,10 +229,12 @@ void mlid_claim(struct core *core, struct group *group)
 		.group = record_to_claim(core, group),
 	};
 
-	if (!group->saved)
+	if (!group->saved || group->assignment)
 		group_save(core, group);
 	group->had_debt = group->debt;
-	group->debt = true; /* even for a member: the kernel leaves only what the SA has shown it */
+	/* Even for a member: the kernel leaves only what the SA has shown it. */
+	group->debt = !gid_is_zero(&request.group.mgid);
 	group_enter(core, group, PHASE_ASKING);
-	query_start(core, group->key.site->port, QUERY_PACED, &request, take_claim, group);
+	query_start(core, group->key.site->port, QUERY_PACED, &request,
+		    group->assignment ? take_assigned : take_claim, group);
 }

@@ -20,6 +20,7 @@ enum phase {
 	PHASE_STRAYS, /* waits until the SA can be searched for stray groups */
 	PHASE_BACKOFF, /* failed; waits for the site's next round of retries */
 	PHASE_PAUSE, /* a passing error; tried again shortly */
+	PHASE_AWAIT_KERNEL, /* lets the answer to another program's join of MGID 0 arrive */
 	PHASE_PLACE, /* needs an MLID chosen */
 	PHASE_RECLAIM_URGENT, /* needs a Set that asks for the MLID that it had */
 	PHASE_RECLAIM,
@@ -43,9 +44,15 @@ enum errand {
 	ERRAND_DIAGNOSE,
 	ERRAND_DELETE,
 	ERRAND_LOOK_UP,
+	ERRAND_FIND_RIVALS, /* does another job's record name our MGID? */
 	ERRAND_PUBLISH,
 	ERRAND_WITHDRAW,
+	ERRAND_GUARD_EXISTS,
+	ERRAND_GUARD_LISTED,
 };
+
+/* How far the SA has shown that a join or leave of a link-local assigned MGID is safe. */
+enum guard { GUARD_UNSEEN, GUARD_EXISTS, GUARD_LISTED, GUARD_PASSED };
 
 TAILQ_HEAD(group_queue, group);
 
@@ -149,17 +156,32 @@ struct hold {
 	bool doomed; /* about to be dropped, once that is saved */
 };
 
+/* What is known of an assigned job group's MGID. From STAGE_IN_USE on, programs may have it. */
+enum stage {
+	STAGE_NONE, /* there is no MGID */
+	STAGE_NAMED, /* by the job's record; the group has yet to be seen */
+	STAGE_NEW, /* it may be joined for the first time */
+	STAGE_IN_USE,
+	STAGE_LOST, /* the SA may have given it to someone else since */
+	STAGE_PRESENT, /* it has the job's MLID; the job's record has yet to be read */
+	STAGE_UNOPPOSED, /* that record does not contradict it; other jobs' have yet to be read */
+	STAGE_CLEARED, /* it is absent, or nobody else's: a Set will create or join it */
+	STAGE_REGAINED, /* it may be joined again */
+};
+
 /* The extra state of a job group whose MGID the SA assigns. */
 struct assignment {
 	TAILQ_ENTRY(assignment) entry;
 	struct group *group;
 	bool is_owner;
+	enum stage stage;
 	struct gid mgid; /* zero while there is none */
 	struct service_record record; /* the one that we published, or that we follow */
 	bool published;
 	bool wary; /* a follower lost its group, so the SA's record may be a stale one */
 	uint64_t stale_stamp; /* the first one seen since */
 	usec due_at, poll_delay;
+	usec hurried_renewal; /* the next interval, while renewals are early after a loss; or 0 */
 };
 
 struct group_key {
@@ -199,7 +221,7 @@ struct group {
 	uint16_t cursors;
 	uint16_t logged; /* a digest of what the log last said of it */
 	struct address address; /* as it was first written */
-	uint8_t phase, errand, reason, shown_state, shown_reason, attempts, set_outcome;
+	uint8_t phase, errand, guard, reason, shown_state, shown_reason, attempts, set_outcome;
 	bool member : 1; /* the kernel counts our ticket */
 	bool usable : 1; /* and nothing casts doubt on it */
 	bool send_only : 1; /* of the ticket, or of the debt */

@@ -21,12 +21,19 @@ struct group_record {
 /* What the owner of an assigned group publishes. */
 struct service_record {
 	struct gid name; /* the job's derived address; only in a request */
+	uint64_t id; /* the ServiceID; only in a reply */
 	struct gid owner;
 	struct gid mgid;
 	uint16_t pkey, mlid;
 	uint64_t birth; /* rises with each new group */
 	uint64_t stamp; /* moves with each renewal */
 };
+
+/* A first byte of 2 marks a ServiceID as locally administered. */
+static inline uint64_t service_id(const struct gid *name)
+{
+	return (uint64_t)2 << 56 | (gid_guid(name) << 8 >> 8);
+}
 
 enum sa_operation {
 	SA_GET_GROUP,
@@ -35,7 +42,7 @@ enum sa_operation {
 	SA_LIST_MEMBERSHIPS,
 	SA_SET_MEMBERSHIP,
 	SA_DELETE_MEMBERSHIP,
-	SA_LIST_SERVICES,
+	SA_LIST_SERVICES, /* those that name the request's MGID, or else those with its name */
 	SA_SET_SERVICE,
 	SA_DELETE_SERVICE,
 	SA_LIST_SWITCHES,

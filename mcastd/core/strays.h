@@ -1,6 +1,6 @@
 /*
- * Each copy of a join of MGID 0 makes a group, and the kernel hears of one at most. The search for
- * the others is a debt on MGID 0, so it is saved, and waits for its interface, like any other.
+ * Each copy of a Set of MGID 0 makes a group, and only one answer is used. The search for the
+ * others is a debt on MGID 0, so it is saved, and waits for its interface, like any other.
  */
 #pragma once
 

@@ -23,6 +23,7 @@ struct ticket {
 struct bundle {
 	TAILQ_ENTRY(bundle) entry;
 	struct site *site;
+	struct channel *channel;
 	struct rdma_cm_id *id; /* NULL once its adapter has gone */
 	enum space space;
 	uint32_t qkey; /* an ipoib id keeps the first one that it sees */
@@ -37,10 +38,16 @@ struct cm_site {
 	uint32_t qkey;
 };
 
-struct cm {
-	struct rdma_event_channel *channel;
-	struct gathering events;
+struct channel {
+	struct daemon *daemon;
+	enum parking_kind kind;
+	struct rdma_event_channel *events;
+	struct gathering gathering;
 	usec slack; /* of the port of the last join */
+};
+
+struct cm {
+	struct channel channels[PARKING_KIND_COUNT];
 };
 
 union socket_address {
@@ -51,14 +58,15 @@ union socket_address {
 };
 
 /* Acks first: a leave would otherwise wait for this very thread. */
-static bool take_event(struct daemon *daemon)
+static bool take_event(struct channel *channel)
 {
+	struct daemon *daemon = channel->daemon;
 	struct rdma_cm_event *fetched, event;
 	const struct ibv_ah_attr *route = &event.param.ud.ah_attr;
 	const struct ticket *ticket;
 	struct group_record record;
 
-	if (rdma_get_cm_event(daemon->cm->channel, &fetched))
+	if (rdma_get_cm_event(channel->events, &fetched))
 		return false;
 	event = *fetched;
 	rdma_ack_cm_event(fetched);
@@ -69,7 +77,7 @@ static bool take_event(struct daemon *daemon)
 	if (event.event != RDMA_CM_EVENT_MULTICAST_JOIN)
 		return true;
 	if (ticket->bundle->site->port)
-		daemon->cm->slack = pacer_slack(&ticket->bundle->site->port->pacer);
+		channel->slack = pacer_slack(&ticket->bundle->site->port->pacer);
 	record = (struct group_record){
 		.qkey = event.param.ud.qkey,
 		.mlid = route->dlid,
@@ -83,36 +91,36 @@ static bool take_event(struct daemon *daemon)
 
 static int take_events(sd_event_source *source, int fd, uint32_t events, void *context)
 {
-	struct daemon *daemon = context;
+	struct channel *channel = context;
 	int taken = 0;
 
 	(void)source, (void)fd, (void)events;
-	daemon->cm->slack = 0;
-	while (taken < EVENTS_A_TURN && take_event(daemon))
+	channel->slack = 0;
+	while (taken < EVENTS_A_TURN && take_event(channel))
 		taken++;
 	if (taken < EVENTS_A_TURN)
-		gather_begin(daemon, &daemon->cm->events, daemon->cm->slack);
+		gather_begin(channel->daemon, &channel->gathering, channel->slack);
 	return 0;
 }
 
 void cm_run(struct daemon *daemon)
 {
-	gather_run(daemon, &daemon->cm->events);
+	for (size_t i = 0; i < PARKING_KIND_COUNT; i++)
+		gather_run(daemon, &daemon->cm->channels[i].gathering);
 }
 
-/* The channel cannot be made while the host has no adapter. */
-static int open_channel(struct daemon *daemon)
+/* A channel cannot be made while the host has no adapter. */
+static int open_channel(struct channel *channel)
 {
-	struct cm *cm = daemon->cm;
-
-	if (cm->channel)
+	if (channel->events)
 		return 0;
-	cm->channel = rdma_create_event_channel();
-	if (!cm->channel)
+	channel->events = rdma_create_event_channel();
+	if (!channel->events)
 		return errno ? errno : ENODEV;
-	fcntl(cm->channel->fd, F_SETFL, O_NONBLOCK);
-	cm->events.source = daemon_watch(daemon, cm->channel->fd, PRIORITY_CM, take_events, daemon);
-	parking_store(daemon, cm->channel->fd);
+	fcntl(channel->events->fd, F_SETFL, O_NONBLOCK);
+	channel->gathering.source = daemon_watch(channel->daemon, channel->events->fd, PRIORITY_CM,
+						 take_events, channel);
+	parking_store(channel->daemon, channel->kind, channel->events->fd);
 	return 0;
 }
 
@@ -139,12 +147,12 @@ static void ip_address(const struct gid *gid, uint16_t port, union socket_addres
 }
 
 /* Any link-local address picks an IPoIB interface by index, so it needs no address of its own. */
-static int bind_id(struct daemon *daemon, const struct site *site, enum space space,
+static int bind_id(struct channel *channel, const struct site *site, enum space space,
 		   struct rdma_cm_id **id)
 {
 	static const struct gid link_local = { { 0xfe, 0x80, [15] = 1 } };
 	union socket_address address;
-	int error = open_channel(daemon);
+	int error = open_channel(channel);
 
 	if (error)
 		return error;
@@ -152,7 +160,7 @@ static int bind_id(struct daemon *daemon, const struct site *site, enum space sp
 	ip_address(site_is_roce(site) ? &site->link.source : &link_local, 0, &address);
 	if (!site_is_roce(site))
 		address.ipv6.sin6_scope_id = (uint32_t)site->link.index;
-	if (rdma_create_id(daemon->cm->channel, id, NULL,
+	if (rdma_create_id(channel->events, id, NULL,
 			   space == SPACE_UDP ? RDMA_PS_UDP : RDMA_PS_IPOIB))
 		return errno;
 	if (!rdma_bind_addr(*id, &address.any))
@@ -195,7 +203,8 @@ int cm_probe(void *context, struct site *site)
 	if (site_is_roce(site) || state->probed_in_turn == daemon->turn)
 		return 0;
 	if (!state->probe_id)
-		error = bind_id(daemon, site, SPACE_IPOIB, &state->probe_id);
+		error = bind_id(&daemon->cm->channels[PARKING_USUAL], site, SPACE_IPOIB,
+				&state->probe_id);
 	if (!error)
 		error = read_qkey(state->probe_id, &state->qkey);
 	if (!error)
@@ -245,7 +254,7 @@ static void bundle_free(struct bundle *bundle)
 	free(bundle);
 }
 
-static int find_bundle(struct daemon *daemon, struct site *site, enum space space,
+static int find_bundle(struct channel *channel, struct site *site, enum space space,
 		       struct bundle **found)
 {
 	struct cm_site *state = site_state(site);
@@ -254,15 +263,17 @@ static int find_bundle(struct daemon *daemon, struct site *site, enum space spac
 
 	TAILQ_FOREACH(bundle, &state->bundles, entry)
 		if (bundle->id && bundle->used < TICKETS_AN_ID && bundle->space == space &&
+		    bundle->channel == channel &&
 		    (space == SPACE_UDP || bundle->qkey == state->qkey)) {
 			*found = bundle;
 			return 0;
 		}
 	bundle = *found = allocate(1, sizeof(*bundle));
 	bundle->site = site;
+	bundle->channel = channel;
 	bundle->space = space;
 	TAILQ_INSERT_HEAD(&state->bundles, bundle, entry);
-	error = bind_id(daemon, site, space, &bundle->id);
+	error = bind_id(channel, site, space, &bundle->id);
 	if (!error && space == SPACE_IPOIB)
 		error = read_qkey(bundle->id, &bundle->qkey);
 	if (error)
@@ -280,12 +291,16 @@ int cm_join(void *context, struct group *group, const struct gid *mgid, bool sen
 					: RDMA_MC_JOIN_FLAG_FULLMEMBER,
 		.addr = &address.any,
 	};
+	const struct daemon *daemon = context;
+	struct channel *channel =
+		&daemon->cm
+			 ->channels[mgid_is_link_assigned(mgid) ? PARKING_GUARDED : PARKING_USUAL];
 	struct bundle *bundle;
 	struct ticket *ticket;
 	int error = cm_probe(context, group->key.site);
 
 	if (!error)
-		error = find_bundle(context, group->key.site, group->key.space, &bundle);
+		error = find_bundle(channel, group->key.site, group->key.space, &bundle);
 	if (error)
 		return error;
 	for (ticket = bundle->tickets; ticket->bundle;)
@@ -335,12 +350,18 @@ void cm_close_site(void *context, struct site *site)
 void cm_open(struct daemon *daemon)
 {
 	daemon->cm = allocate(1, sizeof(*daemon->cm));
+	for (enum parking_kind kind = 0; kind < PARKING_KIND_COUNT; kind++)
+		daemon->cm->channels[kind] = (struct channel){ .daemon = daemon, .kind = kind };
 }
 
 void cm_close(struct daemon *daemon)
 {
-	sd_event_source_disable_unref(daemon->cm->events.source);
-	if (daemon->cm->channel)
-		rdma_destroy_event_channel(daemon->cm->channel);
+	for (size_t i = 0; i < PARKING_KIND_COUNT; i++) {
+		struct channel *channel = &daemon->cm->channels[i];
+
+		sd_event_source_disable_unref(channel->gathering.source);
+		if (channel->events)
+			rdma_destroy_event_channel(channel->events);
+	}
 	free(daemon->cm);
 }

@@ -7,10 +7,13 @@
 
 #define PATIENCE (120 * SECOND)
 
+/* Release 0.1.0 parks one channel, named "cm-", with joins of both kinds. */
+static const char *const prefixes[PARKING_KIND_COUNT] = { "joins-", "guarded-" };
+
 struct parking {
-	char **old_names; /* of the descriptors from SD_LISTEN_FDS_START on */
+	char **old_names; /* of the descriptors from SD_LISTEN_FDS_START on; NULL once dropped */
 	int old_count;
-	char own_name[32];
+	char own_names[PARKING_KIND_COUNT][32];
 	usec give_up_at;
 };
 
@@ -18,18 +21,18 @@ void parking_open(struct daemon *daemon)
 {
 	struct parking *parking = daemon->parking = allocate(1, sizeof(*parking));
 
-	parking->old_count = sd_listen_fds_with_names(true, &parking->old_names);
+	parking->old_count = sd_listen_fds_with_names(false, &parking->old_names);
 	parking->give_up_at = daemon->core.now + PATIENCE;
 }
 
-void parking_store(struct daemon *daemon, int fd)
+void parking_store(struct daemon *daemon, enum parking_kind kind, int fd)
 {
-	struct parking *parking = daemon->parking;
+	char *name = daemon->parking->own_names[kind];
 	char message[96];
 
-	snprintf(parking->own_name, sizeof(parking->own_name), "cm-%ju",
+	snprintf(name, sizeof(*daemon->parking->own_names), "%s%ju", prefixes[kind],
 		 (uintmax_t)daemon->core.now);
-	snprintf(message, sizeof(message), "FDSTORE=1\nFDPOLL=0\nFDNAME=%s", parking->own_name);
+	snprintf(message, sizeof(message), "FDSTORE=1\nFDPOLL=0\nFDNAME=%s", name);
 	if (sd_pid_notify_with_fds(0, false, message, &fd, 1) < 0)
 		log_warning(
 			"cannot park the channel with systemd: a restart will leave every group");
@@ -40,14 +43,26 @@ static void unstore(const char *name)
 	sd_notifyf(false, "FDSTOREREMOVE=1\nFDNAME=%s", name);
 }
 
-static void forget_old(struct parking *parking, bool from_store)
+static bool is_of_kind(const char *name, enum parking_kind kind)
 {
-	for (int i = 0; i < parking->old_count; i++) {
-		if (from_store)
-			unstore(parking->old_names[i]);
-		close(SD_LISTEN_FDS_START + i);
-		free(parking->old_names[i]);
-	}
+	return !strncmp(name, prefixes[kind], strlen(prefixes[kind]));
+}
+
+static void forget_old(struct parking *parking, int index, bool from_store)
+{
+	if (!parking->old_names[index])
+		return;
+	if (from_store)
+		unstore(parking->old_names[index]);
+	close(SD_LISTEN_FDS_START + index);
+	free(parking->old_names[index]);
+	parking->old_names[index] = NULL;
+}
+
+static void forget_all_old(struct parking *parking, bool from_store)
+{
+	for (int i = 0; i < parking->old_count; i++)
+		forget_old(parking, i, from_store);
 	free(parking->old_names);
 	parking->old_names = NULL;
 	parking->old_count = 0;
@@ -61,13 +76,32 @@ void parking_run(struct daemon *daemon)
 		return;
 	if (daemon->mode == DAEMON_STOPPING || !core_is_busy(&daemon->core) ||
 	    daemon_is_due(daemon, parking->give_up_at))
-		forget_old(parking, true);
+		forget_all_old(parking, true);
+	for (int i = 0; daemon->core.link_assigned_ended && i < parking->old_count; i++)
+		if (parking->old_names[i] && !is_of_kind(parking->old_names[i], PARKING_USUAL))
+			forget_old(parking, i, true);
+}
+
+void parking_abandon(void)
+{
+	char **names = NULL;
+	int count = sd_listen_fds_with_names(false, &names);
+
+	for (int i = 0; i < count; i++) {
+		if (is_of_kind(names[i], PARKING_GUARDED))
+			unstore(names[i]);
+		free(names[i]);
+	}
+	free(names);
 }
 
 void parking_close(struct daemon *daemon, bool empty_store)
 {
-	forget_old(daemon->parking, empty_store);
-	if (empty_store && *daemon->parking->own_name)
-		unstore(daemon->parking->own_name);
-	free(daemon->parking);
+	struct parking *parking = daemon->parking;
+
+	forget_all_old(parking, empty_store);
+	for (size_t i = 0; empty_store && i < PARKING_KIND_COUNT; i++)
+		if (*parking->own_names[i])
+			unstore(parking->own_names[i]);
+	free(parking);
 }

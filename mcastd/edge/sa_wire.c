@@ -34,6 +34,7 @@ enum {
 	SERVICE_MASK_LEASE = 0x10,
 	SERVICE_MASK_NAME = 0x40,
 };
+#define SERVICE_MASK_MGID 0x7fff80U
 #define SERVICE_MASK_DATA 0x1fffffff80U
 
 struct wire_switch {
@@ -58,7 +59,7 @@ static const struct {
 	[SA_DELETE_MEMBERSHIP] = { UMAD_SA_METHOD_DELETE, UMAD_SA_ATTR_MCMEMBER_REC,
 				   MEMBER(MGID) | MEMBER(PORT_GID) | MEMBER(JOIN_STATE) },
 	[SA_LIST_SERVICES] = { UMAD_SA_METHOD_GET_TABLE, UMAD_SA_ATTR_SERVICE_REC,
-			       SERVICE_MASK_NAME | SERVICE_MASK_PKEY },
+			       SERVICE_MASK_PKEY },
 	[SA_SET_SERVICE] = { UMAD_METHOD_SET, UMAD_SA_ATTR_SERVICE_REC,
 			     SERVICE_MASK_ID_GID | SERVICE_MASK_PKEY | SERVICE_MASK_LEASE |
 				     SERVICE_MASK_NAME | SERVICE_MASK_DATA },
@@ -79,6 +80,8 @@ static uint64_t encode_member(const struct sa_request *request, const struct gid
 			      uint8_t *out)
 {
 	const struct group_record *group = &request->group;
+	bool asks_for_mgid = request->operation == SA_SET_MEMBERSHIP && gid_is_zero(&group->mgid);
+	uint8_t scope = asks_for_mgid ? SCOPE_SITE : group->mgid.bytes[1] & 0x0f;
 	struct umad_sa_mcmember_record record = {
 		.qkey = htobe32(group->qkey),
 		.mlid = htobe16(group->mlid),
@@ -89,8 +92,7 @@ static uint64_t encode_member(const struct sa_request *request, const struct gid
 		.pkt_life = exactly(group->packet_life),
 		.sl_flow_hop = htobe32((uint32_t)group->sl << 28 | group->flow_label << 8 |
 				       group->hop_limit),
-		.scope_state = umad_sa_mcm_set_scope_state(group->mgid.bytes[1] & 0x0f,
-							   request->join_state),
+		.scope_state = umad_sa_mcm_set_scope_state(scope, request->join_state),
 	};
 
 	memcpy(record.mgid, &group->mgid, sizeof(record.mgid));
@@ -100,17 +102,17 @@ static uint64_t encode_member(const struct sa_request *request, const struct gid
 		return MEMBER(JOIN_STATE);
 	if (request->operation != SA_SET_MEMBERSHIP)
 		return 0;
-	return (group->mlid ? MEMBER(MLID) : 0U) |
+	return (asks_for_mgid ? MEMBER(SCOPE) : 0U) | (group->mlid ? MEMBER(MLID) : 0U) |
 	       (group->mtu ? MEMBER(MTU) | MEMBER(MTU_SEL) : 0U) |
 	       (group->rate ? MEMBER(RATE) | MEMBER(RATE_SEL) : 0U) |
 	       (request->space == SPACE_IPOIB ? MEMBER(HOP_LIMIT) : 0U);
 }
 
-static void encode_service(const struct service_record *service, uint8_t *out)
+static uint64_t encode_service(const struct sa_request *request, uint8_t *out)
 {
-	/* A first byte of 2 marks a ServiceID as locally administered. */
+	const struct service_record *service = &request->service;
 	struct wire_service record = {
-		.id = htobe64((uint64_t)2 << 56 | (gid_guid(&service->name) << 8 >> 8)),
+		.id = htobe64(service_id(&service->name)),
 		.gid = service->owner,
 		.pkey = htobe16(service->pkey),
 		.lease = htobe32(SERVICE_LEASE_SECONDS),
@@ -124,6 +126,9 @@ static void encode_service(const struct service_record *service, uint8_t *out)
 	for (size_t i = NAME_OFFSET; i < sizeof(service->name.bytes); i++)
 		text_append(record.name, sizeof(record.name), "%02x", service->name.bytes[i]);
 	memcpy(out, &record, sizeof(record));
+	if (request->operation != SA_LIST_SERVICES)
+		return 0;
+	return gid_is_zero(&service->mgid) ? SERVICE_MASK_NAME : SERVICE_MASK_MGID;
 }
 
 void sa_encode(const struct sa_request *request, const struct gid *port_gid, uint32_t tid,
@@ -143,7 +148,7 @@ void sa_encode(const struct sa_request *request, const struct gid *port_gid, uin
 	if (attribute == UMAD_SA_ATTR_MCMEMBER_REC)
 		mask |= encode_member(request, port_gid, packet.data);
 	else if (attribute == UMAD_SA_ATTR_SERVICE_REC)
-		encode_service(&request->service, packet.data);
+		mask |= encode_service(request, packet.data);
 	packet.comp_mask = htobe64(mask);
 	memcpy(mad, &packet, MAD_SIZE);
 }
@@ -175,6 +180,7 @@ static struct service_record decode_service(const uint8_t *bytes)
 
 	memcpy(&wire, bytes, sizeof(wire));
 	return (struct service_record){
+		.id = be64toh(wire.id),
 		.owner = wire.gid,
 		.mgid = wire.mgid,
 		.pkey = be16toh(wire.pkey),

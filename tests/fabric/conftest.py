@@ -2,7 +2,13 @@ import pytest
 
 pytest.register_assert_rewrite("harness")
 
-from harness import Lab  # noqa: E402
+from harness import Lab, check_kernel_log  # noqa: E402
+
+
+@pytest.fixture(autouse=True)
+def sound_kernel():
+    yield
+    check_kernel_log()
 
 
 @pytest.fixture

@@ -1,6 +1,7 @@
 LAB := tests/lab/lab
 LAB_PYTHON := env MCASTD_BUILD=$(abspath $(BUILD)) PYTHONPATH=$(CURDIR)/tests/fabric /usr/bin/python3
 LAB_PYTEST := $(LAB_PYTHON) -m pytest -p no:cacheprovider -q --tb=short $(PYTEST_FLAGS)
+RELEASED_COMMIT := 0628058
 SOAK_SEED ?= 1
 SOAK_FAULTS ?= 250
 
@@ -17,8 +18,14 @@ cloned-install:
 		PREFIX=$(abspath $(BUILD))/cloned/prefix SYSCONFDIR=$(abspath $(BUILD))/cloned/etc >/dev/null
 	rm -rf $(BUILD)/cloned/source
 
+# Nodes are upgraded one at a time, so some tests run the last release beside this one.
+$(BUILD)/released/build/mcastd:
+	rm -rf $(BUILD)/released && mkdir -p $(BUILD)/released
+	git archive $(RELEASED_COMMIT) | tar -xC $(BUILD)/released
+	env -u MAKEFLAGS make -s -j$(JOBS) -C $(BUILD)/released BUILD=build CFLAGS=-O0 build/mcastd
+
 # One boot for each shape of the lab. The installed product comes last, as it changes the guest.
-test-fabric: lab-programs $(BUILD)/tools/mpi-broadcast cloned-install deb
+test-fabric: lab-programs $(BUILD)/tools/mpi-broadcast $(BUILD)/released/build/mcastd cloned-install deb
 	LAB_TIMEOUT=2400 $(LAB) $(LAB_PYTEST) tests/fabric/usual tests/fabric/installed
 	LAB_PORTS=2 LAB_MLIDS=64 $(LAB) $(LAB_PYTEST) tests/fabric/two_ports
 

@@ -16,11 +16,15 @@ ROOT = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("MCASTD_BUILD", ROOT / "build")).resolve()
 MCASTD, MCASTCTL = str(BUILD / "mcastd"), str(BUILD / "mcastctl")
 BARE, PUMP = str(BUILD / "tools/bare"), str(BUILD / "tools/pump")
+RELEASED_MCASTD = str(BUILD / "released/build/mcastd")
+NOBODY = ["setpriv", "--reuid", "nobody", "--regid", "nogroup", "--clear-groups"]
 DEFAULT_PARTITION = "Default=0x7fff, ipoib : ALL=full;"
 BROADCAST = "ff12:401b:ffff::ffff:ffff"
 
 # What IPoIB joins by itself: broadcast, all hosts, routers, MLD and solicited-node groups.
 IPOIB_OWN = re.compile(r"ff12:[46]01b:\w+::(ffff:ffff|1|2|16|1:ff\w\w:\w+)")
+
+KERNEL_TROUBLE = re.compile(r"WARNING:|BUG:|Oops|Call Trace:|blocked for more than")
 
 T = TypeVar("T")
 Json = dict[str, Any]
@@ -52,6 +56,14 @@ def run(*command: object, check: bool = True, **options: Any) -> subprocess.Comp
 def parse_records(text: str) -> Iterator[dict[str, str]]:
     for record in text.split("dump:")[1:]:
         yield dict(re.findall(r"(\w+)\.\.+(.*)", record))
+
+
+def check_kernel_log() -> None:
+    """Each complaint fails one test: the lines that have been checked are kept aside."""
+    text = run("dmesg", "--read-clear").stdout
+    with open(Path(os.environ["LAB_OUT"], "dmesg.log"), "a") as log:
+        log.write(text)
+    assert not KERNEL_TROUBLE.search(text), f"the kernel complained:\n{text}"
 
 
 def can_reload(pid: int) -> bool:
@@ -141,10 +153,11 @@ class Node:
 
     # The product.
 
-    def start(self, config: str | None = "", prefix: Iterable[object] = ()) -> "Node":
+    def start(self, config: str | None = "", prefix: Iterable[object] = (),
+              program: str = MCASTD) -> "Node":
         if config is not None:
             self.config.write_text(config)
-        self.daemon = self.spawn(*prefix, MCASTD, "-c", self.config)
+        self.daemon = self.spawn(*prefix, program, "-c", self.config)
         self.daemon.wait_for_output("is ready")
         return self
 

@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from harness import DEFAULT_PARTITION, Lab, Node, wait_for
+from harness import DEFAULT_PARTITION, Lab, Node, check_kernel_log, wait_for
 
 CONFIG = "[daemon]\naudit-interval = 5\n[group base]\naddress = 239.7.0.0/28\n"
 PARTITION = "p=0x10, ipoib : ALL=full;"
@@ -133,6 +133,7 @@ def main() -> None:
         soak.disturb(faults)
         soak.check_converged()
         soak.check_no_growth()
+        check_kernel_log()
     except Exception:
         for node in lab.nodes:
             print(f"--- node {node.number}\n{node.log[-3000:]}")

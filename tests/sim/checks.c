@@ -4,14 +4,10 @@
 #include "mcastd/core/site.h"
 #include "tests/sim/world.h"
 
-/* The longest that an answer, or the news of a reset, can be on its way. */
-#define NEWS_DELAY (2 * SECOND)
-
-/* MGID 0 stands for the groups that a join of it may have made. */
 static bool is_excused(const struct node *node, const struct gid *mgid)
 {
 	FOR_EACH_IN(excused, node->excused, node->excused_count)
-		if (gid_equal(excused, mgid) || (gid_is_zero(excused) && mgid_is_assigned(mgid)))
+		if (gid_equal(excused, mgid))
 			return true;
 	return false;
 }
@@ -98,6 +94,13 @@ static const struct group *sole_owner(const struct group *follower)
 	return owners == 1 ? owner : NULL;
 }
 
+static bool can_follow(const struct node *node, const struct group *owner)
+{
+	const struct sa_group *listed = owner ? sa_find(group_mgid(owner)) : NULL;
+
+	return listed && !kernel_is_misled(node, listed);
+}
+
 static bool must_be_joined(const struct node *node, const struct wish *wish)
 {
 	const struct group *group = wish->hold->group;
@@ -105,11 +108,22 @@ static bool must_be_joined(const struct node *node, const struct wish *wish)
 	if (!can_be_served(node, wish))
 		return false;
 	if (group->assignment)
-		return !node->port.umad_error && (group->assignment->is_owner || sole_owner(group));
+		return !node->port.umad_error &&
+		       (group->assignment->is_owner || can_follow(node, sole_owner(group)));
 	if (wish->address.kind == ADDRESS_MGID)
 		return !group->lost;
 	return wish->terms.space != SPACE_UDP ||
 	       address_compare(&wish->address, &unjoinable_address);
+}
+
+/* Whether the job that published the group still does. */
+static bool is_shared(const struct sa_group *group)
+{
+	FOR_EACH_IN(service, world.sa.services, world.sa.service_count)
+		if (service->expires_at > now && gid_equal(&service->record.name, &group->job) &&
+		    gid_equal(&service->record.mgid, &group->record.mgid))
+			return true;
+	return false;
 }
 
 static void check_joined(const struct node *node, const struct wish *wish)
@@ -132,6 +146,9 @@ static void check_joined(const struct node *node, const struct wish *wish)
 		violation(node, "the SA has another MLID for %s", name.text);
 	else if (wish->identity && wish->identity != listed->identity && !node->lost_silently)
 		violation(node, "a stranger's group is taken for %s", name.text);
+	else if (group->assignment && !gid_is_zero(&listed->job) &&
+		 !gid_equal(&listed->job, &group->key.mgid) && is_shared(listed))
+		violation(node, "%s shares a group with another job", name.text);
 	if (owner && !gid_equal(group_mgid(owner), group_mgid(group)))
 		violation(node, "the follower is not with the owner of %s", name.text);
 }
@@ -176,8 +193,11 @@ static void check_orphans(const struct node *node)
 
 		/* Only umad can show that a join to clear an a01b group would not be a blind one.
 		 */
-		if (node->port.umad_error && mgid_is_assigned(mgid))
+		if ((node->port.umad_error && mgid_is_assigned(mgid)) || group->stray_of == node)
 			continue;
+		if (held && mgid_is_assigned(mgid))
+			continue; /* a job's other join state is cleared when the hold by value ends
+				   */
 		if (group->members[node->number] & ~held && !is_excused(node, mgid) &&
 		    can_leave(node, group->record.pkey) && !awaits_interface(node, mgid))
 			violation(node, "an orphan at the SA: %s", gid_format(mgid).text);

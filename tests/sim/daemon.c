@@ -31,6 +31,7 @@ static int join(void *context, struct group *group, const struct gid *mgid, bool
 	if (*ticket)
 		violation(context, "a join overwrites a ticket");
 	check_join(context, group);
+	check_tree_join(context, mgid);
 	*ticket = kernel_join(context, OWNER_DAEMON, group, &request);
 	return 0;
 }
@@ -42,6 +43,7 @@ static void leave(void *context, struct ticket *ticket)
 		return;
 	}
 	TRACE(context, " leave %s", gid_format(&ticket->request.group.mgid).text);
+	check_tree_leave(ticket);
 	/* A leave discards an unread ENETRESET, the only sign that the kernel will send nothing. */
 	if (ticket->state == TICKET_FAILED && ticket == ticket->group->ticket &&
 	    ticket->group->phase == PHASE_LEAVE)
@@ -128,6 +130,11 @@ void daemon_run(struct node *node)
 		node->has_old_tickets = false;
 		kernel_leave_all(node, OWNER_LAST_DAEMON);
 	}
+	FOR_EACH_TICKET(ticket, node)
+		if (node->core.link_assigned_ended && ticket->owner == OWNER_LAST_DAEMON &&
+		    mgid_is_link_assigned(&ticket->request.group.mgid))
+			kernel_leave(ticket);
+	check_tree(node);
 	note_identities(node);
 	if (world.tracing)
 		watcher_trace(node);
@@ -173,6 +180,7 @@ static void take_event(void *subject, uint64_t serial_and_error)
 	      strerror(error));
 	record.mtu = 0;
 	record.pkey = 0;
+	ticket->failure_was_read = error;
 	if (error)
 		core_join_error(enter(node), ticket->group, ticket, error);
 	else
@@ -255,6 +263,11 @@ static void restore(struct node *node)
 		}
 		/* Its interface went while no daemon could act on that. */
 		excuse(node, memory->is_job_assigned ? &memory->assigned_mgid : &memory->mgid);
+		FOR_EACH_IN(group, world.sa.groups, world.sa.group_count)
+			if (gid_is_zero(memory->is_job_assigned ? &memory->assigned_mgid
+								: &memory->mgid) &&
+			    mgid_is_assigned(&group->record.mgid))
+				excuse(node, &group->record.mgid);
 	}
 	FOR_EACH_IN(memory, memories, count)
 		group_restore(&node->core, memory);
@@ -264,6 +277,7 @@ static void restore(struct node *node)
 void daemon_start(struct node *node)
 {
 	node->daemon_run++;
+	node->started_at = now;
 	core_init(&node->core, &actions, node, pick(UINT32_MAX));
 	core_set_settings(enter(node), &node->settings);
 	set_topology(node);

@@ -64,6 +64,7 @@ static void start_world(void)
 	TAILQ_INIT(&world.replies);
 	world.node_count = 2 + pick(NODES_MAX - 1);
 	world.lateness = chance(50) ? pick(30) : 0;
+	world.sa.ignores_scope = chance(25);
 	sa_wipe(false);
 	FOR_EACH_NODE(node) {
 		host_start(node, (unsigned)(node - world.nodes));

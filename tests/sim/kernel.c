@@ -7,10 +7,6 @@
 #define SENDS_MAX 11
 #define LEAVE_RETRIES 3
 
-#define FOR_EACH_TICKET(ticket, node) FOR_EACH_IN(ticket, (node)->tickets, (node)->ticket_count)
-#define FOR_EACH_KERNEL_GROUP(group, node) \
-	FOR_EACH_IN(group, (node)->kernel_groups, (node)->kernel_group_count)
-
 static void work(struct kernel_group *group);
 
 static int pkey_index(const struct node *node, uint16_t pkey)
@@ -23,11 +19,11 @@ static int pkey_index(const struct node *node, uint16_t pkey)
 static void fail_ticket(struct ticket *ticket, int error)
 {
 	ticket->state = TICKET_FAILED;
-	ticket->kernel_group = NULL;
+	ticket->failed_at = now;
 	if (ticket->owner == OWNER_DAEMON)
 		daemon_post_event(ticket, error);
 	else if (ticket->owner == OWNER_OTHER_PROGRAM)
-		excuse(ticket->node, &ticket->request.group.mgid); /* it does not tidy up */
+		excuse(ticket->node, &ticket->kernel_group->record.mgid); /* it does not tidy up */
 	else if (ticket->hides_a_leave)
 		excuse(ticket->node, &ticket->record.mgid); /* and the new daemon cannot know */
 }
@@ -95,7 +91,7 @@ static uint8_t states_in_use(const struct kernel_group *group)
 	uint8_t used = 0;
 
 	FOR_EACH_TICKET(ticket, group->node)
-		if (ticket->kernel_group == group)
+		if (ticket->kernel_group == group && ticket->state != TICKET_FAILED)
 			used |= ticket->request.join_state;
 	return used;
 }
@@ -122,6 +118,8 @@ static void join_from_cache(struct kernel_group *group, struct ticket *ticket)
 {
 	if (ticket->request.group.qkey != group->record.qkey ||
 	    ticket->request.group.pkey != group->record.pkey) {
+		if (kernel_is_misled(group->node, sa_find(&group->record.mgid)))
+			excuse(group->node, &group->record.mgid); /* it cannot be joined and left */
 		fail_ticket(ticket, EINVAL);
 		return;
 	}
@@ -161,18 +159,20 @@ static void work(struct kernel_group *group)
 			return;
 		excuse(group->node, &group->record.mgid); /* dropped, and not reported */
 	}
-	group->in_use = used;
+	group->in_use = false;
+	FOR_EACH_TICKET(ticket, group->node)
+		group->in_use |= ticket->kernel_group == group;
 }
 
-/*
- * A join by value that overtakes the answer to MGID 0 leaves the kernel with two counts, and each
- * leaves the other's join state. The SA's replies hide the state, so the daemon cannot see that.
- */
-static void note_duplicate(const struct kernel_group *group, const struct gid *mgid)
+static void take_assigned_mgid(const struct kernel_group *group, const struct packet *packet)
 {
-	FOR_EACH_KERNEL_GROUP(other, group->node)
-		if (other != group && other->in_use && gid_equal(&other->record.mgid, mgid))
-			group->node->counted_twice = *mgid;
+	struct sa_group *made = sa_find(&packet->groups->mgid);
+
+	/* A port event makes the kernel send the join again, and forget the first answer. */
+	excuse(group->node, &group->record.mgid);
+	check_tree_insert(group, &packet->groups->mgid);
+	if (made && made->identity == packet->identity && first_pending(group))
+		made->stray_of = NULL;
 }
 
 void kernel_take_reply(const struct packet *packet)
@@ -181,7 +181,8 @@ void kernel_take_reply(const struct packet *packet)
 		if (group->tid != packet->tid)
 			continue;
 		if (!packet->reply.outcome && group->request.operation == SA_SET_MEMBERSHIP) {
-			note_duplicate(group, &packet->groups->mgid);
+			if (!gid_equal(&group->record.mgid, &packet->groups->mgid))
+				take_assigned_mgid(group, packet);
 			group->record = *packet->groups;
 			group->identity = packet->identity;
 			group->join_state = packet->join_state;
@@ -223,6 +224,8 @@ struct ticket *kernel_join(struct node *node, enum ticket_owner owner, struct gr
 				   .kernel_group = acquire_group(node, &request->group.mgid),
 				   .request = *request,
 				   .group = group };
+	if (owner == OWNER_DAEMON)
+		ticket->kernel_group->used_by_daemon_at = now;
 	work(ticket->kernel_group);
 	return ticket;
 }
@@ -232,7 +235,9 @@ void kernel_leave(struct ticket *ticket)
 	struct kernel_group *group = ticket->kernel_group;
 
 	if (ticket->owner == OWNER_OTHER_PROGRAM && ticket->state == TICKET_PENDING)
-		excuse(ticket->node, &ticket->request.group.mgid); /* it does not tidy up */
+		excuse(ticket->node, &ticket->kernel_group->record.mgid); /* it does not tidy up */
+	if (group && ticket->owner != OWNER_OTHER_PROGRAM)
+		group->used_by_daemon_at = now;
 	*ticket = (struct ticket){ 0 };
 	if (group)
 		work(group);
@@ -274,6 +279,16 @@ void kernel_unplug(struct node *node)
 	}
 	FOR_EACH_KERNEL_GROUP(group, node)
 		*group = (struct kernel_group){ 0 };
+}
+
+bool kernel_is_misled(const struct node *node, const struct sa_group *listed)
+{
+	FOR_EACH_TICKET(ticket, node)
+		if (listed && ticket->state == TICKET_ACTIVE &&
+		    gid_equal(&ticket->record.mgid, &listed->record.mgid) &&
+		    ticket->owner == OWNER_OTHER_PROGRAM && ticket->identity != listed->identity)
+			return true;
+	return false;
 }
 
 uint8_t kernel_held(const struct node *node, const struct gid *mgid, enum ticket_owner owner)

@@ -43,6 +43,9 @@ static struct sa_group *create(struct group_record record)
 	if (!record.rate)
 		record.rate = 3;
 	*group = (struct sa_group){ .record = record, .identity = ++sa->last_identity };
+	/* Such a group can be created again, and to programs it is then the same. */
+	if (mgid_is_assigned(&record.mgid) && !mgid_is_link_assigned(&record.mgid))
+		group->identity = (unsigned)record.mlid << 16;
 	sa->group_count++;
 	return group;
 }
@@ -91,9 +94,10 @@ static void reply_with(struct packet *packet, const struct sa_group *group)
 	packet->identity = group->identity;
 }
 
-static struct gid assign_mgid(void)
+static struct gid assign_mgid(bool asks_for_site_scope)
 {
-	struct gid mgid = { { 0xff, 0x12, 0xa0, 0x1b, 0xfe, 0x80 } };
+	uint8_t scope = asks_for_site_scope && !sa->ignores_scope ? SCOPE_SITE : SCOPE_LINK;
+	struct gid mgid = { { 0xff, 0x10 | scope, 0xa0, 0x1b, 0xfe, 0x80 } };
 
 	do
 		mgid.bytes[10] = sa->next_assigned++;
@@ -106,14 +110,17 @@ static enum sa_outcome join(struct packet *packet)
 	struct group_record asked = packet->request.group;
 	struct sa_group *group = sa_find(&asked.mgid);
 
-	if (!host_has_pkey(packet->node, asked.pkey) || (!group && mgid_is_assigned(&asked.mgid)))
+	if (!host_has_pkey(packet->node, asked.pkey) ||
+	    (!group && mgid_is_link_assigned(&asked.mgid)))
 		return SA_REFUSED;
 	if (!group && sa->group_count == SLOTS - 1)
 		return SA_NO_RESOURCES;
 	if (gid_is_zero(&asked.mgid))
-		asked.mgid = assign_mgid();
+		asked.mgid = assign_mgid(packet->daemon_run);
 	if (!group)
 		group = create(asked);
+	if (gid_is_zero(&packet->request.group.mgid) && !packet->daemon_run)
+		group->stray_of = packet->node;
 	if (group->record.qkey != asked.qkey || group->record.pkey != asked.pkey)
 		return SA_REFUSED;
 	group->members[packet->node->number] |= packet->request.join_state;
@@ -154,8 +161,11 @@ static enum sa_outcome list_services(struct packet *packet)
 	const struct service_record *asked = &packet->request.service;
 
 	FOR_EACH_IN(service, sa->services, sa->service_count) {
-		if (service->expires_at <= now || service->record.pkey != asked->pkey ||
-		    !gid_equal(&service->record.name, &asked->name) ||
+		bool matches = gid_is_zero(&asked->mgid)
+				       ? gid_equal(&service->record.name, &asked->name)
+				       : gid_equal(&service->record.mgid, &asked->mgid);
+
+		if (service->expires_at <= now || service->record.pkey != asked->pkey || !matches ||
 		    !host_has_pkey(packet->node, asked->pkey))
 			continue;
 		packet->services =
@@ -168,6 +178,7 @@ static enum sa_outcome list_services(struct packet *packet)
 static enum sa_outcome store_service(const struct packet *packet, usec lease)
 {
 	const struct service_record *record = &packet->request.service;
+	struct sa_group *group = sa_find(&record->mgid);
 	struct sa_service *place = &sa->services[sa->service_count];
 
 	if (!host_has_pkey(packet->node, record->pkey))
@@ -179,6 +190,11 @@ static enum sa_outcome store_service(const struct packet *packet, usec lease)
 			place = service;
 	sa->service_count += place == &sa->services[sa->service_count];
 	*place = (struct sa_service){ *record, now + lease };
+	place->record.id = service_id(&record->name);
+	if (lease && group && gid_is_zero(&group->job) && group->members[packet->node->number]) {
+		group->job = record->name;
+		group->published_at = now;
+	}
 	return SA_OK;
 }
 
@@ -214,6 +230,7 @@ void sa_answer(struct packet *packet)
 	};
 	struct sa_reply *reply = &packet->reply;
 
+	sa->answered_at = now;
 	reply->outcome = perform(packet);
 	reply->status = reply->outcome == SA_REFUSED ? STATUS_REQUEST_INVALID : 0;
 	reply->groups = packet->groups;

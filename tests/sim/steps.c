@@ -2,7 +2,7 @@
 #include "mcastd/core/failure.h"
 #include "tests/sim/world.h"
 
-#define JOBS 2
+#define JOBS 3
 
 static struct address some_ip_group(void)
 {
@@ -23,7 +23,7 @@ static void choose_job(const struct node *node, struct wish *wish)
 
 	wish->address = (struct address){ ADDRESS_IPV6, { { 0xff, 0x15, [15] = (uint8_t)job } } };
 	wish->terms.job = chance(node->number == job ? 90 : 3) ? JOB_ASSIGNED : JOB_FOLLOW;
-	wish->terms.pkey = job ? PKEY_OTHER : PKEY_DEFAULT;
+	wish->terms.pkey = job == 1 ? PKEY_OTHER : PKEY_DEFAULT;
 	wish->from_config = false;
 }
 
@@ -88,6 +88,20 @@ static void other_program_joins(struct node *node)
 		.operation = SA_SET_MEMBERSHIP,
 		.join_state = chance(75) ? JOIN_FULL : JOIN_SEND_ONLY,
 		.group = sa_template(&mgid, link->facts.mapping.pkey, space),
+	};
+
+	if (link->has_template)
+		kernel_join(node, OWNER_OTHER_PROGRAM, NULL, &request);
+}
+
+static void other_program_joins_mgid_0(struct node *node)
+{
+	static const struct gid no_mgid;
+	const struct link *link = &node->links[pick(LINKS)];
+	struct sa_request request = {
+		.operation = SA_SET_MEMBERSHIP,
+		.join_state = JOIN_FULL,
+		.group = sa_template(&no_mgid, link->facts.mapping.pkey, SPACE_UDP),
 	};
 
 	if (link->has_template)
@@ -235,23 +249,15 @@ static const struct step {
 	void (*take)(struct node *node);
 	const char *name;
 } steps[] = {
-	STEP(70, add_hold),
-	STEP(30, drop_hold),
-	STEP(8, other_program_joins),
-	STEP(3, other_program_exits),
-	STEP(8, restart_sm),
-	STEP(2, restart_sm_silently),
-	STEP(4, pause_sm),
-	STEP(3, reregister),
-	STEP(6, change_loss),
-	STEP(4, toggle_cable),
-	STEP(2, toggle_adapter),
-	STEP(7, change_pkeys),
-	STEP(7, change_interface),
-	STEP(2, change_mlid_mode),
-	STEP(4, restart_daemon),
-	STEP(3, crash_daemon),
-	STEP(10, read_feed),
+	STEP(70, add_hold),	      STEP(30, drop_hold),
+	STEP(8, other_program_joins), STEP(8, other_program_joins_mgid_0),
+	STEP(3, other_program_exits), STEP(8, restart_sm),
+	STEP(2, restart_sm_silently), STEP(4, pause_sm),
+	STEP(3, reregister),	      STEP(6, change_loss),
+	STEP(4, toggle_cable),	      STEP(2, toggle_adapter),
+	STEP(7, change_pkeys),	      STEP(7, change_interface),
+	STEP(2, change_mlid_mode),    STEP(4, restart_daemon),
+	STEP(3, crash_daemon),	      STEP(10, read_feed),
 };
 
 void take_random_step(void)

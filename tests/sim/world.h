@@ -14,6 +14,8 @@
 #define PKEY_OTHER 0x8010
 #define IPOIB_QKEY 0x0b1b
 #define WISHES_MAX 8
+/* The longest that an answer, or the news of a reset, can be on its way. */
+#define NEWS_DELAY (2 * SECOND)
 #define SLOTS 256 /* of each table below */
 
 #define FOR_EACH_NODE(node) \
@@ -23,6 +25,10 @@
 #define FOR_EACH_IN(item, array, count) \
 	for (__typeof__(&(array)[0]) item = (array); (item) < (array) + (count); (item)++)
 
+#define FOR_EACH_TICKET(ticket, node) FOR_EACH_IN(ticket, (node)->tickets, (node)->ticket_count)
+#define FOR_EACH_KERNEL_GROUP(group, node) \
+	FOR_EACH_IN(group, (node)->kernel_groups, (node)->kernel_group_count)
+
 #define TRACE(...) (world.tracing ? trace(__VA_ARGS__) : (void)0)
 
 struct sa_group {
@@ -30,6 +36,10 @@ struct sa_group {
 	unsigned identity; /* tells it from other groups that had its MGID */
 	uint8_t members[NODES_MAX]; /* join states */
 	bool permanent;
+	const struct node
+		*stray_of; /* a program's join of MGID 0 made it, and has not heard of it */
+	struct gid job; /* the first that published it */
+	usec published_at;
 };
 
 struct sa_service {
@@ -43,8 +53,8 @@ struct sa {
 	size_t group_count, service_count;
 	uint8_t next_assigned;
 	unsigned last_identity;
-	bool deaf, paused, will_reregister;
-	usec wiped_at;
+	bool ignores_scope, deaf, paused, will_reregister;
+	usec wiped_at, answered_at;
 };
 
 /* A request on its way to the SA, and then the reply on its way back. */
@@ -69,19 +79,21 @@ struct ticket {
 	enum ticket_owner owner;
 	enum ticket_state state;
 	unsigned serial;
-	struct kernel_group *kernel_group;
+	struct kernel_group *kernel_group; /* a failed join keeps it in the tree too */
 	struct sa_request request;
 	struct group *group;
 	struct group_record record; /* for its JOIN event */
 	unsigned identity;
-	usec last_event_at;
+	usec last_event_at, failed_at;
+	bool failure_was_read;
 	bool hides_a_leave; /* of the next daemon */
 };
 
 /* As struct mcast_group in the kernel's multicast.c. */
 struct kernel_group {
 	struct node *node;
-	bool in_use;
+	bool in_use; /* it is in the port's tree */
+	usec used_by_daemon_at; /* its last join or leave */
 	struct group_record record;
 	unsigned identity;
 	uint8_t join_state;
@@ -145,6 +157,7 @@ struct node {
 	struct gid excused[SLOTS];
 	size_t excused_count;
 	struct gid counted_twice;
+	usec started_at; /* of the daemon */
 	bool lost_silently;
 };
 
@@ -193,6 +206,10 @@ void kernel_port_event(struct node *node);
 void kernel_pkey_event(struct node *node);
 void kernel_unplug(struct node *node);
 
+/* Another program has an earlier group of that MGID, so the kernel answers joins from its record.
+ */
+bool kernel_is_misled(const struct node *node, const struct sa_group *listed);
+
 /* The join states in which such owners hold the group. */
 uint8_t kernel_held(const struct node *node, const struct gid *mgid, enum ticket_owner owner);
 
@@ -234,3 +251,9 @@ void check_join(struct node *node, const struct group *group);
 void check_delete(const struct node *node, const struct sa_request *request);
 void check_converged(struct node *node);
 void check_empty(const struct node *node);
+
+/* tree.c: the kernel's tree of groups must not get an MGID twice through the daemon's fault. */
+void check_tree_join(struct node *node, const struct gid *mgid);
+void check_tree_leave(const struct ticket *ticket);
+void check_tree_insert(const struct kernel_group *group, const struct gid *mgid);
+void check_tree(const struct node *node);

@@ -86,5 +86,19 @@ TEST(a_service_counts_only_with_an_assigned_mgid)
 	assert_true(answer(0x81, MAD_SIZE) && !reply.count);
 }
 
-RUN_TESTS(CASE(a_set_has_each_field_in_its_place), CASE(a_table_has_only_whole_records),
-	  CASE(a_status_becomes_an_outcome), CASE(a_service_counts_only_with_an_assigned_mgid))
+TEST(a_set_of_mgid_0_asks_for_the_site_scope)
+{
+	const size_t mask_of_scope = DATA - 2, scope_and_state = DATA + 48;
+	struct sa_request request = { .operation = SA_SET_MEMBERSHIP, .join_state = JOIN_FULL };
+
+	encode(request);
+	assert_true(mad[mask_of_scope] & 0x80);
+	assert_int_equal(mad[scope_and_state], 0x51);
+	request.group.mgid = gid_of("ff15:a01b::1");
+	encode(request);
+	assert_false(mad[mask_of_scope] & 0x80);
+}
+
+RUN_TESTS(CASE(a_set_of_mgid_0_asks_for_the_site_scope), CASE(a_set_has_each_field_in_its_place),
+	  CASE(a_table_has_only_whole_records), CASE(a_status_becomes_an_outcome),
+	  CASE(a_service_counts_only_with_an_assigned_mgid))

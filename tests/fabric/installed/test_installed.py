@@ -56,11 +56,11 @@ class Service:
     def show(self, name):
         return self.run("systemctl", "show", "--value", "-p", name, "mcastd").stdout.strip()
 
-    def wait_for_new_daemon(self, old_pid):
+    def wait_for_new_daemon(self, old_pid, channels=1):
         wait_for(lambda: self.show("MainPID") not in ("0", old_pid)
                  and self.show("ActiveState") == "active")
         self.node.wait_until_all(state="joined")
-        wait_for(lambda: self.show("NFileDescriptorStore") == "1")
+        wait_for(lambda: self.show("NFileDescriptorStore") == str(channels))
 
 
 @pytest.fixture(scope="module")
@@ -127,6 +127,25 @@ def test_a_restart_a_crash_or_a_hang_sends_no_leave(lab, service):
     node.wait_until_sa_agrees()
     service.run("systemctl", "stop", "mcastd")
     assert node.at_sa() == {} and lab.services() == []
+
+
+def test_a_daemon_that_cannot_start_leaves_no_link_local_assigned_mgid_parked(lab, service):
+    node = service.node
+    lab.restart_sm()
+    mgid = lab[2].hold("::").output.split()[1]
+    service.run("/usr/bin/mcastctl", "join", mgid)
+    assert service.show("NFileDescriptorStore") == "2"
+    before, groups, pid = node.counters(), node.at_sa(), service.show("MainPID")
+    service.run("systemctl", "restart", "mcastd")
+    service.wait_for_new_daemon(pid, channels=2)
+    assert (node.counters() - before).leaves == 0 and node.at_sa() == groups
+
+    Path("/etc/mcastd.conf").write_text("broken\n")
+    service.run("systemctl", "restart", "mcastd", check=False)
+    del groups[mgid]
+    wait_for(lambda: node.at_sa() == groups)
+    lab.restart_sm()
+    assert mgid in lab[1].hold("::", rejoin=True).output
 
 
 def test_reload_and_probes_work_inside_the_sandbox(lab, service):

@@ -1,45 +1,11 @@
 import hashlib
 import ipaddress
-import json
-import re
 import signal
 import time
 from pathlib import Path
 
-from harness import MCASTCTL, run, wait_for
-
-NOBODY = ["setpriv", "--reuid", "nobody", "--regid", "nogroup", "--clear-groups"]
-
-
-def alloc(node, *arguments):
-    return node.json("alloc", "--timeout", 60, *arguments)
-
-
-def assigned_at_sa(lab):
-    return {mgid for mgid in lab.groups_at_sa() if ":a01b:" in mgid}
-
-
-def wait_until_they_meet(owner, follower, generation):
-    def have_met():
-        ours, theirs = (node.wait_until_all(state="joined")[0] for node in (owner, follower))
-        assert min(ours["generation"], theirs["generation"]) >= generation
-        assert owner.at_sa() == follower.at_sa() == {ours["mgid"]: ours["mlid"]}
-        return ours["mgid"] == theirs["mgid"] and ours["mgid"]
-    return wait_for(have_met)
-
-
-def pass_traffic(lab, group):
-    """mckey wants to bind to an address of the group's family."""
-    def mckey(number):
-        lab[number].ip(f"address add 2001:db8::{number}/64 dev ib0 nodad")
-        lab.undo(lambda: lab[number].ip(f"address del 2001:db8::{number}/64 dev ib0"))
-        return "mckey", "-m", group, "-b", f"2001:db8::{number}"
-
-    receiver = lab[1].spawn("stdbuf", "-oL", *mckey(1))
-    receiver.wait_for_output("receiving data transfers")
-    lab[2].run(*mckey(2), "-s")
-    receiver.wait_for_output("data transfers complete")
-    return re.search(r"joined dgid: (\S+)", receiver.output).group(1)
+from harness import MCASTCTL, NOBODY, run, wait_for
+from jobs import alloc, pass_traffic
 
 
 def test_every_node_derives_the_same_group_and_mckey_can_use_it(lab):
@@ -55,16 +21,6 @@ def test_every_node_derives_the_same_group_and_mckey_can_use_it(lab):
     assert set(lab[1].at_sa()) == {first["MCAST_MGID"], *others} and len(set(others)) == 3
 
 
-def test_mckey_can_use_an_assigned_group(lab):
-    follower = lab[2].start().spawn(MCASTCTL, "alloc", "job", "--follow", "--timeout", 60)
-    lab[2].wait_until_all(state="waiting", reason="not-published", mgid=None)
-    mgid = alloc(lab[1].start(), "job", "--assigned")["variables"]["MCAST_MGID"]
-    follower.wait_for_output(f"MCAST_MGID={mgid}\n")
-    record, = lab.services()
-    assert record["ServiceGID"] == lab[1].gid() and int(record["ServiceLease"], 16) == 90
-    assert pass_traffic(lab, mgid) == mgid
-
-
 def test_a_partitions_rate_lets_slower_nodes_join(lab, node):
     slow = lab[2].start()
     lab.link("width", 2, value=1)
@@ -77,79 +33,6 @@ def test_a_partitions_rate_lets_slower_nodes_join(lab, node):
     assert error["reason"] == "rate-too-low" and "--rate partition" in error["detail"]
     assert len(slow.groups()) == 1
     slow.wait_until_sa_agrees()
-
-
-def test_owner_and_follower_meet_again_though_a_stranger_has_the_old_mgid(lab, node):
-    lab.restart_sm()
-    follower = lab[2].start()
-    old = alloc(node, "job", "--assigned")["variables"]["MCAST_MGID"]
-    alloc(follower, "job", "--follow")
-    watch = follower.spawn(MCASTCTL, "--json", "watch")
-    watch.wait_for_output("joined")
-
-    node.daemon.process.send_signal(signal.SIGSTOP)
-    lab.restart_sm()
-    lab[3].hold("::", rejoin=True)
-    assert old in lab[3].at_sa()
-    follower.wait_until_all(state="waiting", reason="not-published")
-    assert follower.at_sa() == {}
-    node.daemon.process.send_signal(signal.SIGCONT)
-    new = wait_until_they_meet(node, follower, generation=2)
-    watch.wait_for_output('"generation": 2')
-    assert new != old and json.loads(watch.output.splitlines()[-1])["mgid"] == new
-    assert len(lab.services()) == 1
-
-
-def test_a_follower_distrusts_a_record_from_a_restored_database(lab, node):
-    dump = Path("/run/lab/sm0/opensm-sa.dump")
-    lab.restart_sm(*lab.sm_options("sa_db_dump TRUE", "sweep_interval 1"))
-    follower = lab[2].start()
-    old = alloc(node, "job", "--assigned")["variables"]["MCAST_MGID"]
-    alloc(follower, "job", "--follow")
-    wait_for(lambda: dump.exists() and "mcastd:" in dump.read_text())
-    joins = follower.metric("sa_requests_total", kind="join")
-
-    for daemon in node.daemon, follower.daemon:
-        daemon.process.send_signal(signal.SIGSTOP)
-    lab.restart_sm(*lab.sm_options(f"sa_db_file {dump}"))
-    lab[3].hold("::", rejoin=True)
-    assert old in lab[3].at_sa() and len(lab.services()) == 1
-    follower.daemon.process.send_signal(signal.SIGCONT)
-    group, = follower.wait_until_all(state="waiting", reason="not-published")
-    assert "dates from before" in group["detail"] and follower.at_sa() == {}
-    assert follower.metric("sa_requests_total", kind="join") == joins
-    node.daemon.process.send_signal(signal.SIGCONT)
-    assert wait_until_they_meet(node, follower, generation=2) != old
-
-
-def test_two_owners_are_ambiguous(lab, node):
-    alloc(node, "job", "--assigned")
-    alloc(lab[2].start(), "job", "--assigned")
-    error = lab[3].start().json("alloc", "job", "--follow", status=1)["error"]
-    assert error["reason"] == "ambiguous-owner"
-    assert node.gid() in error["detail"] and lab[2].gid() in error["detail"]
-    lab[2].ctl("release", "job")
-    assert alloc(lab[3], "job", "--follow")["groups"][0]["mgid"] in node.at_sa()
-
-
-def test_assigned_groups_are_released_one_by_one(lab, node):
-    mgids = {job: alloc(node, job, "--assigned")["variables"]["MCAST_MGID"] for job in "abc"}
-    for job in "bac":
-        node.ctl("release", job)
-        del mgids[job]
-        wait_for(lambda: assigned_at_sa(lab) == set(mgids.values()))
-        assert len(lab.services()) == len(mgids)
-
-
-def test_a_slow_sa_leaves_no_stray_assigned_group(lab, node):
-    node.join("239.1.2.3")
-    before = node.counters()
-    lab.sm("pause")
-    node.ctl("alloc", "job", "--assigned", "--no-wait")
-    wait_for(lambda: (node.counters() - before).joins >= 3)
-    lab.sm("resume")
-    wait_for(lambda: len(assigned_at_sa(lab)) > 1)
-    node.wait_until_sa_agrees()
 
 
 def test_128_ranks_cost_the_sa_what_one_does(lab, node):
