@@ -69,7 +69,7 @@ struct port {
 	struct port_facts facts;
 	struct pacer pacer;
 	TAILQ_HEAD(, query) queries;
-	usec heard_at; /* when the SA last answered */
+	usec heard_at; /* when the SA last answered; 0 if not since the last reset */
 
 	struct sa_table *table;
 	struct query *table_query;

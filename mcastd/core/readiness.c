@@ -42,12 +42,15 @@ static usec back_off(struct core *core, usec since, usec least, usec most)
 	return core->now + core_jitter(core, clamp((core->now - since) / 8, least, most));
 }
 
-/* Some SAs may answer only the kernel. IPoIB being ready shows that, unless the SA has died. */
+/*
+ * Some SAs may answer only the kernel. IPoIB being ready shows that, unless the SA has died, which
+ * is the likelier cause if it has answered since the port was last reset.
+ */
 static void consider_bypass(struct core *core, struct site *site)
 {
 	struct readiness *readiness = &site->readiness;
 
-	if (site->retired || core->actions->probe(core->context, site))
+	if (site->retired || site->port->heard_at || core->actions->probe(core->context, site))
 		readiness->silences = 0;
 	else if (++readiness->silences >= SILENCES_TO_BYPASS)
 		readiness->bypass = true;

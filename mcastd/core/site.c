@@ -111,6 +111,7 @@ static void port_reset(struct core *core, struct port *port)
 	queries_abort(core, port);
 	table_drop(port);
 	pacer_restart(&port->pacer);
+	port->heard_at = 0;
 	TAILQ_FOREACH(site, &core->sites, entry)
 		if (site->port == port)
 			site_reset(core, site);
