@@ -1,123 +1,50 @@
-/* What must hold at all times, and once the faults have ended. */
+/* What must hold once the faults have ended. */
 #include "mcastd/core/group.h"
-#include "mcastd/core/holds.h"
 #include "mcastd/core/site.h"
 #include "tests/sim/world.h"
 
-static bool is_excused(const struct node *node, const struct gid *mgid)
+/* The job's group, if exactly one node has it as its owner. */
+static const struct sa_group *group_of_sole_owner(const struct user *follower)
 {
-	FOR_EACH_IN(excused, node->excused, node->excused_count)
-		if (gid_equal(excused, mgid))
-			return true;
-	return false;
-}
-
-void excuse(struct node *node, const struct gid *mgid)
-{
-	TRACE(node, "  excused: %s", gid_format(mgid).text);
-	if (!is_excused(node, mgid))
-		node->excused[node->excused_count++] = *mgid;
-}
-
-/* Without umad there is no audit, so nothing shows that the SA has forgotten the port. */
-static bool is_blind(const struct node *node)
-{
-	return node->lost_silently && node->port.umad_error;
-}
-
-void note_identities(struct node *node)
-{
-	FOR_EACH_IN(wish, node->wishes, WISHES_MAX) {
-		const struct hold *hold = daemon_hold(wish);
-
-		if (hold && !wish->identity && wish->address.kind == ADDRESS_MGID &&
-		    hold->group->usable)
-			wish->identity = hold->group->ticket->identity;
-	}
-}
-
-void check_join(struct node *node, const struct group *group)
-{
-	const struct sa_group *target = sa_find(&group->key.mgid);
-
-	/* rdma_cm has no join that depends on who is in the group, so a fresh loss cannot show. */
-	if (!target || target->members[node->number] || now < world.sa.wiped_at + NEWS_DELAY ||
-	    node->lost_silently)
-		return;
-	FOR_EACH_IN(wish, node->wishes, WISHES_MAX)
-		if (daemon_hold(wish) && wish->hold->group == group && wish->identity &&
-		    wish->identity != target->identity)
-			violation(node, "a blind join of a stranger's %s",
-				  gid_format(&group->key.mgid).text);
-}
-
-void check_delete(const struct node *node, const struct sa_request *request)
-{
-	if (kernel_held(node, &request->group.mgid, OWNER_OTHER_PROGRAM) & request->join_state)
-		violation(node, "a Delete cuts another program off %s",
-			  gid_format(&request->group.mgid).text);
-}
-
-static bool can_be_served(const struct node *node, const struct wish *wish)
-{
-	const struct link *link = link_of_site(node, wish->hold->group->key.site);
-	size_t fitting = 0;
-
-	FOR_EACH_IN(each, node->links, LINKS)
-		if (each->facts.index && (wish->terms.pkey == each->facts.mapping.pkey ||
-					  !strcmp(wish->terms.interface, each->facts.name))) {
-			fitting++;
-			if (!link)
-				link = each;
-		}
-	if (fitting > 1 && !link_of_site(node, wish->hold->group->key.site))
-		return false;
-	return link_is_usable(node, link) &&
-	       (!wish->terms.require_full ||
-		port_partition(&node->port, link->facts.mapping.pkey).full);
-}
-
-/* NULL unless exactly one node has joined the job's group as its owner. */
-static const struct group *sole_owner(const struct group *follower)
-{
-	const struct assignment *assignment;
-	const struct group *owner = NULL;
+	const struct sa_group *group = NULL;
 	size_t owners = 0;
 
-	FOR_EACH_NODE(node)
-		TAILQ_FOREACH(assignment, &node->core.assignments, entry)
-			if (assignment->is_owner && assignment->group->usable &&
-			    gid_equal(&assignment->group->key.mgid, &follower->key.mgid)) {
-				owner = assignment->group;
-				owners++;
+	FOR_EACH_NODE(node) {
+		bool is_owner = false;
+
+		FOR_EACH_USER(user, node) {
+			struct sight sight = daemon_see(user);
+
+			if (user->owns_job && sight.is_up &&
+			    !address_compare(&user->address, &follower->address)) {
+				is_owner = true;
+				group = sa_find(&sight.mgid);
 			}
-	return owners == 1 ? owner : NULL;
+		}
+		owners += is_owner;
+	}
+	return owners == 1 ? group : NULL;
 }
 
-static bool can_follow(const struct node *node, const struct group *owner)
+static bool must_be_joined(const struct node *node, const struct user *user)
 {
-	const struct sa_group *listed = owner ? sa_find(group_mgid(owner)) : NULL;
+	const struct sa_group *owners;
 
-	return listed && !kernel_is_misled(node, listed);
-}
-
-static bool must_be_joined(const struct node *node, const struct wish *wish)
-{
-	const struct group *group = wish->hold->group;
-
-	if (!can_be_served(node, wish))
+	if (!link_for_user(node, user) || (user->terms.job && node->port.umad_error))
 		return false;
-	if (group->assignment)
-		return !node->port.umad_error &&
-		       (group->assignment->is_owner || can_follow(node, sole_owner(group)));
-	if (wish->address.kind == ADDRESS_MGID)
-		return !group->lost;
-	return wish->terms.space != SPACE_UDP ||
-	       address_compare(&wish->address, &unjoinable_address);
+	if (user->terms.job) {
+		owners = group_of_sole_owner(user);
+		return user->owns_job || (owners && !kernel_is_misled(node, owners));
+	}
+	if (user->address.kind == ADDRESS_MGID)
+		return daemon_see(user).state != STATE_LOST ||
+		       (!world.upset_at && sa_find(&user->address.value));
+	return user->terms.space != SPACE_UDP ||
+	       address_compare(&user->address, &unjoinable_address);
 }
 
 /* Whether the job that published the group still does. */
-static bool is_shared(const struct sa_group *group)
+static bool is_published(const struct sa_group *group)
 {
 	FOR_EACH_IN(service, world.sa.services, world.sa.service_count)
 		if (service->expires_at > now && gid_equal(&service->record.name, &group->job) &&
@@ -126,92 +53,120 @@ static bool is_shared(const struct sa_group *group)
 	return false;
 }
 
-static void check_joined(const struct node *node, const struct wish *wish)
+static void check_job(const struct node *node, const struct user *user,
+		      const struct sa_group *listed)
 {
-	const struct group *group = wish->hold->group;
-	const struct group *owner = group->assignment ? sole_owner(group) : NULL;
-	const struct sa_group *listed = sa_find(group_mgid(group));
-	struct address_text name = gid_format(&group->key.mgid);
-	uint8_t state = group_join_state(group);
+	const struct sa_group *owners = group_of_sole_owner(user);
+	struct address_text name = address_format(&user->address);
 
-	if (!(kernel_held(node, group_mgid(group), OWNER_DAEMON) & state))
-		violation(node, "the kernel does not count %s", name.text);
-	if (!wish->terms.send_only && group->send_only)
-		violation(node, "%s is only send-only", name.text);
-	if (is_blind(node) || gid_equal(group_mgid(group), &node->counted_twice))
-		return;
-	if (!listed || !(listed->members[node->number] & state))
-		violation(node, "the SA does not list the port in %s", name.text);
-	else if (listed->record.mlid != group->attachment.mlid)
-		violation(node, "the SA has another MLID for %s", name.text);
-	else if (wish->identity && wish->identity != listed->identity && !node->lost_silently)
-		violation(node, "a stranger's group is taken for %s", name.text);
-	else if (group->assignment && !gid_is_zero(&listed->job) &&
-		 !gid_equal(&listed->job, &group->key.mgid) && is_shared(listed))
+	if (!gid_equal(&listed->job, &user->address.value) && is_published(listed))
 		violation(node, "%s shares a group with another job", name.text);
-	if (owner && !gid_equal(group_mgid(owner), group_mgid(group)))
+	if (owners && owners != listed)
 		violation(node, "the follower is not with the owner of %s", name.text);
 }
 
-static void check_wish(const struct node *node, const struct wish *wish)
+static void check_joined(const struct node *node, const struct user *user,
+			 const struct sight *sight)
 {
-	struct status status = hold_status(wish->hold);
+	const struct sa_group *listed = sa_find(&sight->mgid);
+	struct address_text name = gid_format(&sight->mgid);
+	uint8_t state = sight->send_only ? JOIN_SEND_ONLY : JOIN_FULL;
 
-	if (status.state == STATE_JOINED)
-		check_joined(node, wish);
-	else if (must_be_joined(node, wish))
-		violation(node, "not joined: %s is %s (%s) in phase %u",
-			  gid_format(&wish->hold->group->key.mgid).text, state_name(status.state),
-			  reason_name(status.reason) ?: "no reason", wish->hold->group->phase);
+	if (!(kernel_held(node, &sight->mgid, OWNER_DAEMON) & state))
+		violation(node, "the kernel does not count %s", name.text);
+	if (!user->terms.send_only && sight->send_only)
+		violation(node, "%s is only send-only", name.text);
+	if (is_blind(node) || kernel_counts_twice(node, &sight->mgid))
+		return;
+	if (!listed || !(listed->members[node->number] & state))
+		violation(node, "the SA does not list the port in %s", name.text);
+	else if (user->identity && user->identity != listed->identity && !user->may_be_misled)
+		violation(node, "a stranger's group is taken for %s", name.text);
+	else if (user->terms.job)
+		check_job(node, user, listed);
+	check_datagrams(node, user);
 }
 
-static bool can_leave(const struct node *node, uint16_t pkey)
+static void check_user(const struct node *node, const struct user *user)
 {
-	FOR_EACH_IN(link, node->links, LINKS)
-		if (link->facts.mapping.pkey == pkey && link_is_usable(node, link))
-			return true;
-	return false;
+	struct sight sight = daemon_see(user);
+
+	if (sight.state == STATE_JOINED)
+		check_joined(node, user, &sight);
+	else if (must_be_joined(node, user))
+		violation(node, "not joined: %s is %s (%s)", address_format(&user->address).text,
+			  state_name(sight.state), reason_name(sight.reason) ?: "no reason");
 }
 
 /* A debt waits for its own interface, even if a second one is in the partition. */
-static bool awaits_interface(const struct node *node, const struct gid *mgid)
+static bool can_leave(const struct node *node, uint16_t pkey)
 {
-	FOR_EACH_GROUP(group, &node->core)
-		if (group->debt && group->key.site->obstacle.reason == REASON_INTERFACE_DOWN &&
-		    (gid_equal(&group->key.mgid, mgid) ||
-		     (gid_is_zero(&group->key.mgid) && mgid_is_assigned(mgid))))
-			return true;
-	return false;
+	bool has_link = false;
+
+	FOR_EACH_IN(link, node->links, LINKS) {
+		if (!link->facts.index || link->facts.mapping.pkey != pkey)
+			continue;
+		if (!link_is_usable(node, link))
+			return false;
+		has_link = true;
+	}
+	return has_link;
+}
+
+static bool is_orphan(const struct node *node, const struct sa_group *group)
+{
+	const struct gid *mgid = &group->record.mgid;
+	uint8_t held = kernel_held(node, mgid, OWNER_DAEMON) |
+		       kernel_held(node, mgid, OWNER_OTHER_PROGRAM);
+
+	if (!(group->members[node->number] & ~held) || (group->is_stray && group->creator == node))
+		return false;
+	/* Without umad a join to clear it would be blind. A second join state goes with the first.
+	 */
+	return !mgid_is_assigned(mgid) || (!node->port.umad_error && !held);
 }
 
 static void check_orphans(const struct node *node)
 {
-	FOR_EACH_IN(group, world.sa.groups, world.sa.group_count) {
-		const struct gid *mgid = &group->record.mgid;
-		uint8_t held = kernel_held(node, mgid, OWNER_DAEMON) |
-			       kernel_held(node, mgid, OWNER_OTHER_PROGRAM);
+	FOR_EACH_IN(group, world.sa.groups, world.sa.group_count)
+		if (is_orphan(node, group) && !is_excused(node, &group->record.mgid) &&
+		    can_leave(node, group->record.pkey))
+			violation(node, "an orphan at the SA: %s",
+				  gid_format(&group->record.mgid).text);
+}
 
-		/* Only umad can show that a join to clear an a01b group would not be a blind one.
-		 */
-		if ((node->port.umad_error && mgid_is_assigned(mgid)) || group->stray_of == node)
+/* A group that is refused keeps its old join while it tries again. */
+static void check_tickets(const struct node *node)
+{
+	FOR_EACH_TICKET(ticket, node) {
+		size_t tickets = 0, users = 0;
+
+		if (ticket->owner != OWNER_DAEMON)
 			continue;
-		if (held && mgid_is_assigned(mgid))
-			continue; /* a job's other join state is cleared when the hold by value ends
-				   */
-		if (group->members[node->number] & ~held && !is_excused(node, mgid) &&
-		    can_leave(node, group->record.pkey) && !awaits_interface(node, mgid))
-			violation(node, "an orphan at the SA: %s", gid_format(mgid).text);
+		FOR_EACH_TICKET(other, node)
+			tickets +=
+				other->owner == OWNER_DAEMON &&
+				gid_equal(&other->request.group.mgid, &ticket->request.group.mgid);
+		FOR_EACH_USER(user, node) {
+			struct sight sight = daemon_see(user);
+
+			if (gid_equal(&sight.mgid, &ticket->request.group.mgid))
+				users += sight.is_up ? 1 : 2;
+		}
+		if (tickets > users)
+			violation(node, "a ticket is leaked: %s",
+				  gid_format(&ticket->request.group.mgid).text);
 	}
 }
 
-static void check_tickets(const struct node *node)
+/* A job renews its record, and a failed group is tried again. */
+static bool has_work_for_ever(const struct node *node)
 {
-	FOR_EACH_IN(ticket, node->tickets, node->ticket_count)
-		if (ticket->owner == OWNER_DAEMON &&
-		    (!ticket->group->holds ||
-		     (ticket != ticket->group->ticket && ticket != ticket->group->old_ticket)))
-			violation(node, "a ticket is leaked: %s",
-				  gid_format(&ticket->request.group.mgid).text);
+	FOR_EACH_USER(user, node)
+		if (user->terms.job ? !node->port.umad_error
+				    : daemon_see(user).state == STATE_FAILED)
+			return true;
+	return false;
 }
 
 static void check_idle(const struct node *node)
@@ -221,11 +176,7 @@ static void check_idle(const struct node *node)
 
 	if (node->has_old_tickets)
 		violation(node, "the core has been busy ever since it started");
-	FOR_EACH_GROUP(group, core)
-		if ((group->holds && (group->assignment ? !port->facts.umad_error
-							: group->shown_state == STATE_FAILED)))
-			return;
-	if (port->audit_query)
+	if (has_work_for_ever(node) || port->audit_query)
 		return;
 	if (core_is_busy(core))
 		violation(node, "the core stays busy");
@@ -235,9 +186,8 @@ static void check_idle(const struct node *node)
 
 void check_converged(struct node *node)
 {
-	FOR_EACH_IN(wish, node->wishes, WISHES_MAX)
-		if (daemon_hold(wish))
-			check_wish(node, wish);
+	FOR_EACH_USER(user, node)
+		check_user(node, user);
 	watcher_check(node);
 	check_orphans(node);
 	check_tickets(node);
@@ -246,19 +196,13 @@ void check_converged(struct node *node)
 
 void check_empty(const struct node *node)
 {
-	const struct site *site;
-
 	check_orphans(node);
 	check_tickets(node);
 	check_idle(node);
-	/* A debt waits for its interface. */
-	FOR_EACH_GROUP(group, &node->core)
-		if (!group->debt || link_is_usable(node, link_of_site(node, group->key.site)))
-			violation(node, "a group is leaked: %s", gid_format(&group->key.mgid).text);
-	TAILQ_FOREACH(site, &node->core.sites, entry)
-		if (!site_is_live(site) &&
-		    (!site->counts[PHASE_IDLE] || can_leave(node, site->link.mapping.pkey)))
-			violation(node, "a site is leaked");
-	if (node->saved_count > HASH_COUNT(node->core.groups))
-		violation(node, "a saved group is leaked");
+	FOR_EACH_IN(saved, node->saved, node->saved_count)
+		if (can_leave(node, saved->pkey))
+			violation(node, "a saved group is leaked: %s",
+				  gid_format(&saved->mgid).text);
+	if (HASH_COUNT(node->core.groups) > LINKS * node->saved_count)
+		violation(node, "a group is leaked");
 }

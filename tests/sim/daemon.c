@@ -9,7 +9,7 @@
 
 static int probe(void *context, struct site *site)
 {
-	const struct link *link = link_of_site(context, site);
+	const struct link *link = link_find(context, site->link.index, site->link.mapping.pkey);
 
 	return link && link->has_template ? 0 : EADDRNOTAVAIL;
 }
@@ -30,7 +30,7 @@ static int join(void *context, struct group *group, const struct gid *mgid, bool
 	TRACE(context, " join %s state %u", gid_format(mgid).text, request.join_state);
 	if (*ticket)
 		violation(context, "a join overwrites a ticket");
-	check_join(context, group);
+	check_join(context, mgid, site->link.index);
 	check_tree_join(context, mgid);
 	*ticket = kernel_join(context, OWNER_DAEMON, group, &request);
 	return 0;
@@ -43,10 +43,10 @@ static void leave(void *context, struct ticket *ticket)
 		return;
 	}
 	TRACE(context, " leave %s", gid_format(&ticket->request.group.mgid).text);
+	check_leave(ticket);
 	check_tree_leave(ticket);
 	/* A leave discards an unread ENETRESET, the only sign that the kernel will send nothing. */
-	if (ticket->state == TICKET_FAILED && ticket == ticket->group->ticket &&
-	    ticket->group->phase == PHASE_LEAVE)
+	if (ticket->state == TICKET_FAILED && !ticket->failure_was_read && ticket->identity)
 		excuse(context, &ticket->record.mgid);
 	FOR_EACH_IN(other, ticket->node->tickets, ticket->node->ticket_count)
 		if (other->owner == OWNER_LAST_DAEMON &&
@@ -64,8 +64,8 @@ static void ask_sa(void *context, const struct port *port, uint32_t tid,
 		violation(node, "a request without umad");
 	if (port->facts.id != node->port.id)
 		return;
-	if (request->operation == SA_DELETE_MEMBERSHIP)
-		check_delete(node, request);
+	if (request->operation == SA_SET_MEMBERSHIP)
+		check_set(node, request);
 	wire_send(node, node->daemon_run, tid, request);
 }
 
@@ -119,8 +119,10 @@ static void wake(void *subject, uint64_t unused)
 
 void daemon_run(struct node *node)
 {
-	usec wake_at = core_run(enter(node));
+	usec wake_at;
 
+	node->requests_in_turn = 0;
+	wake_at = core_run(enter(node));
 	if (wake_at <= now)
 		violation(node, "the core asks to be woken in the past");
 	else if (wake_at != NEVER && wake_at != node->wake_at)
@@ -135,7 +137,7 @@ void daemon_run(struct node *node)
 		    mgid_is_link_assigned(&ticket->request.group.mgid))
 			kernel_leave(ticket);
 	check_tree(node);
-	note_identities(node);
+	programs_observe(node);
 	if (world.tracing)
 		watcher_trace(node);
 }
@@ -159,6 +161,8 @@ static void take_notice(void *subject, uint64_t reset_port_id)
 	set_topology(node);
 	if (reset_port_id)
 		core_port_reset(&node->core, (uint32_t)reset_port_id);
+	if (reset_port_id && reset_port_id == node->port.id)
+		conduct_restart(node);
 	daemon_run(node);
 }
 
@@ -181,6 +185,7 @@ static void take_event(void *subject, uint64_t serial_and_error)
 	record.mtu = 0;
 	record.pkey = 0;
 	ticket->failure_was_read = error;
+	node->answers += !error;
 	if (error)
 		core_join_error(enter(node), ticket->group, ticket, error);
 	else
@@ -203,42 +208,68 @@ void daemon_take_reply(const struct packet *packet)
 
 	if (packet->daemon_run != node->daemon_run)
 		return;
+	node->answers++;
 	core_sa_reply(enter(node), packet->port_id, packet->tid, &packet->reply);
 	daemon_run(node);
 }
 
-static struct holder *holder_of(struct core *core, const struct wish *wish)
+static struct holder *holder_of(struct core *core, const struct user *user)
 {
 	char name[16];
 
-	snprintf(name, sizeof(name), "%d", wish->pid);
+	snprintf(name, sizeof(name), "%d", user->pid);
 	return holder_get(
-		core, &(struct identity){ .kind = wish->from_config ? HOLDER_CONFIG : HOLDER_JOB,
+		core, &(struct identity){ .kind = user->from_config ? HOLDER_CONFIG : HOLDER_JOB,
 					  .name = name });
 }
 
-void daemon_add(struct node *node, struct wish *wish)
+void daemon_add(struct node *node, struct user *user)
 {
 	struct core *core = enter(node);
-	struct claim *claim = claim_get(core, &wish->terms);
-	struct holder *holder = holder_of(core, wish);
+	struct claim *claim = claim_get(core, &user->terms);
+	struct holder *holder = holder_of(core, user);
 
-	wish->hold = hold_get(core, holder, claim, &wish->address, 0);
-	wish->hold->provisional = false;
-	holder_expire_at(core, holder, wish->expires_at);
+	user->hold = hold_get(core, holder, claim, &user->address, 0);
+	user->hold->provisional = false;
+	holder_expire_at(core, holder, user->expires_at);
 	claim_release(core, claim);
+	FOR_EACH_USER(other, node)
+		if (other->terms.job && !address_compare(&other->address, &user->address))
+			other->owns_job = user->owns_job =
+				other->owns_job || user->terms.job == JOB_ASSIGNED;
 }
 
-struct hold *daemon_hold(const struct wish *wish)
+struct hold *daemon_hold(const struct user *user)
 {
-	return wish->pid && wish->expires_at > now ? wish->hold : NULL;
+	return user->pid && user->expires_at > now ? user->hold : NULL;
 }
 
-void daemon_drop(struct node *node, struct wish *wish)
+struct sight daemon_see(const struct user *user)
 {
-	if (daemon_hold(wish))
-		holder_drop(enter(node), wish->hold->holder);
-	wish->pid = 0;
+	const struct group *group = user->hold->group;
+	const struct site *site = group->key.site;
+	struct status status = hold_status(user->hold);
+
+	return (struct sight){
+		.state = status.state,
+		.reason = status.reason,
+		.is_up = group_status(group).state == STATE_JOINED,
+		.mgid = *group_mgid(group),
+		.qkey = group->attachment.qkey,
+		.generation = group->generation,
+		.mlid = group->attachment.mlid,
+		.pkey = site->link.mapping.pkey,
+		.pkey_index = site->partition.index,
+		.link_index = site->link.index,
+		.send_only = group->send_only,
+	};
+}
+
+void daemon_drop(struct node *node, struct user *user)
+{
+	if (daemon_hold(user))
+		holder_drop(enter(node), user->hold->holder);
+	user->pid = 0;
 }
 
 static bool has_interface_for(const struct node *node, const struct group_memory *memory)
@@ -278,12 +309,13 @@ void daemon_start(struct node *node)
 {
 	node->daemon_run++;
 	node->started_at = now;
+	conduct_restart(node);
 	core_init(&node->core, &actions, node, pick(UINT32_MAX));
 	core_set_settings(enter(node), &node->settings);
 	set_topology(node);
-	FOR_EACH_IN(wish, node->wishes, WISHES_MAX)
-		if (daemon_hold(wish))
-			daemon_add(node, wish);
+	FOR_EACH_IN(user, node->users, USERS_MAX)
+		if (daemon_hold(user))
+			daemon_add(node, user);
 	restore(node);
 	node->view_count = node->last_traced = 0;
 	cursor_open(&node->core, &node->watcher, true);

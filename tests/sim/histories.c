@@ -1,11 +1,15 @@
 /* Drives the core through seeded histories of faults, and checks that it converges after each. */
 #include "tests/sim/world.h"
 
+#include <getopt.h>
 #include <inttypes.h>
-#include <sanitizer/common_interface_defs.h>
 #include <signal.h>
 #include <stdarg.h>
 #include <unistd.h>
+
+#ifdef __SANITIZE_ADDRESS__
+#include <sanitizer/common_interface_defs.h>
+#endif
 
 #define HISTORIES 10000
 #define STEPS_MAX 60
@@ -18,15 +22,22 @@
 
 struct world world;
 
+static enum { TRACE_OFF, TRACE_PRINT, TRACE_HASH } trace_mode;
+static uint64_t trace_hash;
+
 void trace(const struct node *node, const char *format, ...)
 {
+	char line[512];
 	va_list arguments;
+	int length = snprintf(line, sizeof(line), "%11.6f %c ", (double)now / SECOND,
+			      node ? 'A' + node->number : '-');
 
-	printf("%11.6f %c ", (double)now / SECOND, node ? 'A' + node->number : '-');
 	va_start(arguments, format);
-	vprintf(format, arguments);
+	vsnprintf(line + length, sizeof(line) - (size_t)length, format, arguments);
 	va_end(arguments);
-	putchar('\n');
+	if (trace_mode == TRACE_PRINT)
+		puts(line);
+	trace_hash = trace_hash * 31 + hash_bytes(line, strlen(line));
 }
 
 void violation(const struct node *node, const char *format, ...)
@@ -52,7 +63,6 @@ static void report_death(void)
 static void report_hang(int signal_number)
 {
 	(void)signal_number;
-	__sanitizer_print_stack_trace();
 	report_death();
 	_exit(1);
 }
@@ -65,6 +75,7 @@ static void start_world(void)
 	world.node_count = 2 + pick(NODES_MAX - 1);
 	world.lateness = chance(50) ? pick(30) : 0;
 	world.sa.ignores_scope = chance(25);
+	world.upset_at = world.lateness ? now : 0;
 	sa_wipe(false);
 	FOR_EACH_NODE(node) {
 		host_start(node, (unsigned)(node - world.nodes));
@@ -82,20 +93,28 @@ static void drop_everything(void)
 {
 	TRACE(NULL, "STEP every hold is dropped");
 	FOR_EACH_NODE(node) {
-		FOR_EACH_IN(wish, node->wishes, WISHES_MAX)
-			daemon_drop(node, wish);
+		FOR_EACH_IN(user, node->users, USERS_MAX)
+			daemon_drop(node, user);
 		kernel_leave_all(node, OWNER_OTHER_PROGRAM);
 		daemon_run(node);
 	}
 }
 
-static bool run_history(uint64_t seed, bool tracing)
+static void check_all_converged(void)
+{
+	while (!TAILQ_EMPTY(&world.requests) || !TAILQ_EMPTY(&world.replies))
+		agenda_run(10 * MS);
+	FOR_EACH_NODE(node)
+		check_converged(node);
+}
+
+static bool run_history(uint64_t seed)
 {
 	static const usec pauses[] = { MS, 10 * MS, 300 * MS, 2 * SECOND, 8 * SECOND };
 
 	memset(&world, 0, sizeof(world));
 	world.seed = seed;
-	world.tracing = tracing;
+	world.tracing = trace_mode != TRACE_OFF;
 	alarm(WALL_SECONDS_MAX);
 	agenda_start(seed);
 	start_world();
@@ -105,10 +124,10 @@ static bool run_history(uint64_t seed, bool tracing)
 	}
 	end_faults();
 	agenda_run(TIME_TO_CONVERGE);
-	while (!TAILQ_EMPTY(&world.requests) || !TAILQ_EMPTY(&world.replies))
-		agenda_run(10 * MS);
-	FOR_EACH_NODE(node)
-		check_converged(node);
+	check_all_converged();
+	world.upset_at = now;
+	check_clean_restart();
+	check_all_converged();
 	drop_everything();
 	agenda_run(TIME_TO_LEAVE);
 	FOR_EACH_NODE(node) {
@@ -121,23 +140,42 @@ static bool run_history(uint64_t seed, bool tracing)
 	return !world.failed;
 }
 
+static const char usage[] =
+	"usage: sim-histories [--from N] [--count N] [--hash] [--until-failure]\n"
+	"       sim-histories --seed N\n";
+
+static const struct option options[] = {
+	{ "seed", required_argument, NULL, 's' },    { "from", required_argument, NULL, 'f' },
+	{ "count", required_argument, NULL, 'c' },   { "hash", no_argument, NULL, 'h' },
+	{ "until-failure", no_argument, NULL, 'u' }, { 0 },
+};
+
 int main(int argc, char **argv)
 {
-	bool replay = argc == 3 && !strcmp(argv[1], "--seed");
-	bool counted = argc == 3 && !strcmp(argv[1], "--count");
-	uint64_t number = argc == 3 ? strtoull(argv[2], NULL, 10) : HISTORIES;
+	uint64_t first = 1, count = HISTORIES;
 	unsigned passed = 0, failed = 0;
+	bool stops_at_failure = false;
 
-	if (argc > 1 && !replay && !counted) {
-		fprintf(stderr, "usage: %s [--seed N | --count N]\n", argv[0]);
-		return 2;
+	for (int option; (option = getopt_long(argc, argv, "", options, NULL)) != -1;) {
+		if (option == '?' || (optarg && !text_to_number(optarg, UINT64_MAX / 2,
+								option == 'c' ? &count : &first))) {
+			fputs(usage, stderr);
+			return 2;
+		}
+		count = option == 's' ? 1 : count;
+		trace_mode = option == 's' ? TRACE_PRINT : option == 'h' ? TRACE_HASH : trace_mode;
+		stops_at_failure |= option == 'u';
 	}
 	setlinebuf(stdout);
 	signal(SIGALRM, report_hang);
 	signal(SIGABRT, report_hang);
+#ifdef __SANITIZE_ADDRESS__
 	__sanitizer_set_death_callback(report_death);
-	for (uint64_t seed = replay ? number : 1; seed <= number; seed++)
-		*(run_history(seed, replay) ? &passed : &failed) += 1;
-	printf("sim: %u passed, %u failed\n", passed, failed);
+#endif
+	for (uint64_t seed = first; seed < first + count && !(failed && stops_at_failure); seed++)
+		*(run_history(seed) ? &passed : &failed) += 1;
+	printf("sim: from seed %" PRIu64 ", %u passed, %u failed\n", first, passed, failed);
+	if (trace_mode == TRACE_HASH)
+		printf("sim: the traces' hash is %016" PRIx64 "\n", trace_hash);
 	return failed != 0;
 }

@@ -14,13 +14,34 @@ bool link_is_usable(const struct node *node, const struct link *link)
 	       host_has_pkey(node, link->facts.mapping.pkey);
 }
 
-const struct link *link_of_site(const struct node *node, const struct site *site)
+const struct link *link_find(const struct node *node, int index, uint16_t pkey)
 {
 	FOR_EACH_IN(link, node->links, LINKS)
-		if (link->facts.index && link->facts.index == site->link.index &&
-		    link->facts.mapping.pkey == site->link.mapping.pkey)
+		if (link->facts.index && link->facts.index == index &&
+		    link->facts.mapping.pkey == pkey)
 			return link;
 	return NULL;
+}
+
+/* Where two interfaces fit, the hold stays on the one that it has, or waits for a choice. */
+const struct link *link_for_user(const struct node *node, const struct user *user)
+{
+	const struct link *found = NULL;
+
+	FOR_EACH_IN(link, node->links, LINKS) {
+		struct sight sight;
+
+		if (!link->facts.index || (user->terms.pkey != link->facts.mapping.pkey &&
+					   strcmp(user->terms.interface, link->facts.name) != 0))
+			continue;
+		sight = daemon_see(user);
+		found = found ? link_find(node, sight.link_index, sight.pkey) : link;
+	}
+	if (!link_is_usable(node, found) ||
+	    (user->terms.require_full &&
+	     !port_partition(&node->port, found->facts.mapping.pkey).full))
+		return NULL;
+	return found;
 }
 
 static void join_broadcast_group(void *subject, uint64_t attempt)
@@ -51,6 +72,8 @@ void host_link_changed(struct node *node, struct link *link)
 
 static void raise_port_event(struct node *node)
 {
+	node->lost_silently = node->knows_of_reset = false;
+	node->set_count = 0;
 	kernel_port_event(node);
 	FOR_EACH_IN(link, node->links, LINKS)
 		flush_link(node, link);

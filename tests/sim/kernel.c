@@ -164,7 +164,7 @@ static void work(struct kernel_group *group)
 		group->in_use |= ticket->kernel_group == group;
 }
 
-static void take_assigned_mgid(const struct kernel_group *group, const struct packet *packet)
+static void take_assigned_mgid(struct kernel_group *group, const struct packet *packet)
 {
 	struct sa_group *made = sa_find(&packet->groups->mgid);
 
@@ -172,7 +172,7 @@ static void take_assigned_mgid(const struct kernel_group *group, const struct pa
 	excuse(group->node, &group->record.mgid);
 	check_tree_insert(group, &packet->groups->mgid);
 	if (made && made->identity == packet->identity && first_pending(group))
-		made->stray_of = NULL;
+		made->is_stray = false;
 }
 
 void kernel_take_reply(const struct packet *packet)
@@ -183,6 +183,8 @@ void kernel_take_reply(const struct packet *packet)
 		if (!packet->reply.outcome && group->request.operation == SA_SET_MEMBERSHIP) {
 			if (!gid_equal(&group->record.mgid, &packet->groups->mgid))
 				take_assigned_mgid(group, packet);
+			if (first_pending(group) && first_pending(group)->owner == OWNER_DAEMON)
+				excuse_end(group->node, &packet->groups->mgid);
 			group->record = *packet->groups;
 			group->identity = packet->identity;
 			group->join_state = packet->join_state;
@@ -287,6 +289,22 @@ bool kernel_is_misled(const struct node *node, const struct sa_group *listed)
 		if (listed && ticket->state == TICKET_ACTIVE &&
 		    gid_equal(&ticket->record.mgid, &listed->record.mgid) &&
 		    ticket->owner == OWNER_OTHER_PROGRAM && ticket->identity != listed->identity)
+			return true;
+	return false;
+}
+
+bool kernel_counts_twice(const struct node *node, const struct gid *mgid)
+{
+	FOR_EACH_KERNEL_GROUP(group, node)
+		if (group->in_use && group->has_had_twin && gid_equal(&group->record.mgid, mgid))
+			return true;
+	return false;
+}
+
+bool kernel_is_asking(const struct node *node, const struct gid *mgid)
+{
+	FOR_EACH_KERNEL_GROUP(group, node)
+		if (group->tid && gid_equal(&group->record.mgid, mgid))
 			return true;
 	return false;
 }

@@ -24,6 +24,15 @@ struct sa_group *sa_find(const struct gid *mgid)
 	return NULL;
 }
 
+/* The SM writes the switch's table from its members, and the switch knows only MLIDs. */
+bool switch_forwards(uint16_t mlid, const struct node *node, uint8_t join_states)
+{
+	FOR_EACH_IN(group, sa->groups, sa->group_count)
+		if (group->record.mlid == mlid && group->members[node->number] & join_states)
+			return true;
+	return false;
+}
+
 static bool is_free(uint16_t mlid)
 {
 	FOR_EACH_IN(group, sa->groups, sa->group_count)
@@ -32,8 +41,9 @@ static bool is_free(uint16_t mlid)
 	return mlid >= MLID_FIRST;
 }
 
-static struct sa_group *create(struct group_record record)
+static struct sa_group *create(struct group_record record, const struct node *creator)
 {
+	uint16_t asked_mlid = record.mlid;
 	struct sa_group *group = &sa->groups[sa->group_count];
 
 	for (uint16_t lowest = MLID_FIRST; !is_free(record.mlid); lowest++)
@@ -42,7 +52,10 @@ static struct sa_group *create(struct group_record record)
 		record.mtu = 4;
 	if (!record.rate)
 		record.rate = 3;
-	*group = (struct sa_group){ .record = record, .identity = ++sa->last_identity };
+	*group = (struct sa_group){ .record = record,
+				    .identity = ++sa->last_identity,
+				    .asked_mlid = asked_mlid,
+				    .creator = creator };
 	/* Such a group can be created again, and to programs it is then the same. */
 	if (mgid_is_assigned(&record.mgid) && !mgid_is_link_assigned(&record.mgid))
 		group->identity = (unsigned)record.mlid << 16;
@@ -56,14 +69,15 @@ static void declare_partition(uint16_t pkey)
 	struct gid broadcast = mgid_broadcast(&mapping);
 	struct gid unjoinable = mgid_map(&unjoinable_address, SPACE_UDP, &mapping);
 
-	create(sa_template(&broadcast, pkey, SPACE_IPOIB))->permanent = true;
-	create(sa_template(&unjoinable, pkey, SPACE_IPOIB))->permanent = true;
+	create(sa_template(&broadcast, pkey, SPACE_IPOIB), world.nodes)->permanent = true;
+	create(sa_template(&unjoinable, pkey, SPACE_IPOIB), world.nodes)->permanent = true;
 }
 
 void sa_wipe(bool keep_services)
 {
 	sa->group_count = sa->next_assigned = 0;
 	sa->wiped_at = now;
+	excuses_end_at_wipe();
 	if (!keep_services)
 		sa->service_count = 0;
 	declare_partition(PKEY_DEFAULT);
@@ -118,9 +132,9 @@ static enum sa_outcome join(struct packet *packet)
 	if (gid_is_zero(&asked.mgid))
 		asked.mgid = assign_mgid(packet->daemon_run);
 	if (!group)
-		group = create(asked);
+		group = create(asked, packet->node);
 	if (gid_is_zero(&packet->request.group.mgid) && !packet->daemon_run)
-		group->stray_of = packet->node;
+		group->is_stray = true;
 	if (group->record.qkey != asked.qkey || group->record.pkey != asked.pkey)
 		return SA_REFUSED;
 	group->members[packet->node->number] |= packet->request.join_state;
@@ -132,6 +146,8 @@ static enum sa_outcome leave(struct packet *packet)
 {
 	struct sa_group *group = sa_find(&packet->request.group.mgid);
 
+	if (packet->daemon_run)
+		check_delete(packet->node, &packet->request);
 	if (!group || !(group->members[packet->node->number] & packet->request.join_state))
 		return SA_REFUSED;
 	group->members[packet->node->number] &= (uint8_t)~packet->request.join_state;
@@ -191,10 +207,11 @@ static enum sa_outcome store_service(const struct packet *packet, usec lease)
 	sa->service_count += place == &sa->services[sa->service_count];
 	*place = (struct sa_service){ *record, now + lease };
 	place->record.id = service_id(&record->name);
-	if (lease && group && gid_is_zero(&group->job) && group->members[packet->node->number]) {
+	if (!lease)
+		return SA_OK;
+	sa->births[record->name.bytes[15]] = record->birth;
+	if (group && gid_is_zero(&group->job) && group->members[packet->node->number])
 		group->job = record->name;
-		group->published_at = now;
-	}
 	return SA_OK;
 }
 

@@ -2,8 +2,6 @@
 #include "mcastd/core/failure.h"
 #include "tests/sim/world.h"
 
-#define JOBS 3
-
 static struct address some_ip_group(void)
 {
 	return (struct address){ ADDRESS_IPV4, { { [12] = 239, 1, 1, (uint8_t)pick(3) } } };
@@ -17,34 +15,34 @@ static void choose_interface(struct terms *terms)
 		memcpy(terms->interface, chance(50) ? "ib0" : "ib1", sizeof("ib0"));
 }
 
-static void choose_job(const struct node *node, struct wish *wish)
+static void choose_job(const struct node *node, struct user *user)
 {
 	unsigned job = pick(JOBS);
 
-	wish->address = (struct address){ ADDRESS_IPV6, { { 0xff, 0x15, [15] = (uint8_t)job } } };
-	wish->terms.job = chance(node->number == job ? 90 : 3) ? JOB_ASSIGNED : JOB_FOLLOW;
-	wish->terms.pkey = job == 1 ? PKEY_OTHER : PKEY_DEFAULT;
-	wish->from_config = false;
+	user->address = (struct address){ ADDRESS_IPV6, { { 0xff, 0x15, [15] = (uint8_t)job } } };
+	user->terms.job = chance(node->number == job ? 90 : 3) ? JOB_ASSIGNED : JOB_FOLLOW;
+	user->terms.pkey = job == 1 ? PKEY_OTHER : PKEY_DEFAULT;
+	user->from_config = false;
 }
 
-static bool choose_assigned_mgid(struct wish *wish)
+static bool choose_assigned_mgid(struct user *user)
 {
 	const struct sa_group *group = &world.sa.groups[pick(world.sa.group_count)];
 
 	if (!mgid_is_assigned(&group->record.mgid))
 		return false;
-	wish->address = (struct address){ ADDRESS_MGID, group->record.mgid };
-	wish->terms.pkey = group->record.pkey;
+	user->address = (struct address){ ADDRESS_MGID, group->record.mgid };
+	user->terms.pkey = group->record.pkey;
 	return true;
 }
 
 static void add_hold(struct node *node)
 {
-	struct wish *wish = &node->wishes[pick(WISHES_MAX)];
+	struct user *user = &node->users[pick(USERS_MAX)];
 
-	if (daemon_hold(wish))
+	if (daemon_hold(user))
 		return;
-	*wish = (struct wish){
+	*user = (struct user){
 		.pid = (int)++world.last_serial,
 		.from_config = chance(30),
 		.terms = { .space = SPACE_UDP,
@@ -53,28 +51,28 @@ static void add_hold(struct node *node)
 		.expires_at = chance(10) ? now + 1 + pick(20 * SECOND) : NEVER,
 	};
 	if (chance(25)) {
-		choose_job(node, wish);
-	} else if (!choose_assigned_mgid(wish)) {
-		wish->address = chance(4) ? unjoinable_address : some_ip_group();
-		wish->terms.space = chance(50) ? SPACE_UDP : SPACE_IPOIB;
-		choose_interface(&wish->terms);
+		choose_job(node, user);
+	} else if (!choose_assigned_mgid(user)) {
+		user->address = chance(4) ? unjoinable_address : some_ip_group();
+		user->terms.space = chance(50) ? SPACE_UDP : SPACE_IPOIB;
+		choose_interface(&user->terms);
 	}
 	TRACE(node, "hold %d: %s on '%s' pkey %x space %u job %u send-only %d require-full %d",
-	      wish->pid, address_format(&wish->address).text, wish->terms.interface,
-	      wish->terms.pkey, wish->terms.space, wish->terms.job, wish->terms.send_only,
-	      wish->terms.require_full);
-	daemon_add(node, wish);
-	if (!wish->from_config)
-		failure_retry_now(&node->core, wish->hold->group);
+	      user->pid, address_format(&user->address).text, user->terms.interface,
+	      user->terms.pkey, user->terms.space, user->terms.job, user->terms.send_only,
+	      user->terms.require_full);
+	daemon_add(node, user);
+	if (!user->from_config)
+		failure_retry_now(&node->core, user->hold->group);
 	daemon_run(node);
 }
 
 static void drop_hold(struct node *node)
 {
-	struct wish *wish = &node->wishes[pick(WISHES_MAX)];
+	struct user *user = &node->users[pick(USERS_MAX)];
 
-	TRACE(node, "hold %d is dropped", wish->pid);
-	daemon_drop(node, wish);
+	TRACE(node, "hold %d is dropped", user->pid);
+	daemon_drop(node, user);
 	daemon_run(node);
 }
 
@@ -130,7 +128,7 @@ static usec some_outage(void)
 	return pick(chance(70) ? SECOND : 15 * SECOND);
 }
 
-static void restart_sm(struct node *unused)
+void restart_sm(struct node *unused)
 {
 	(void)unused;
 	world.sa.deaf = true;
@@ -239,25 +237,35 @@ static void read_feed(struct node *node)
 	watcher_read(node, 1 + pick(4));
 }
 
-#define STEP(weight, function) \
-	{ \
-		weight, function, #function \
-	}
+/* clang-format off */
+#define USE(weight, function) { weight, false, function, #function }
+#define FAULT(weight, function) { weight, true, function, #function }
+/* clang-format on */
 
 static const struct step {
 	unsigned weight;
+	bool is_fault;
 	void (*take)(struct node *node);
 	const char *name;
 } steps[] = {
-	STEP(70, add_hold),	      STEP(30, drop_hold),
-	STEP(8, other_program_joins), STEP(8, other_program_joins_mgid_0),
-	STEP(3, other_program_exits), STEP(8, restart_sm),
-	STEP(2, restart_sm_silently), STEP(4, pause_sm),
-	STEP(3, reregister),	      STEP(6, change_loss),
-	STEP(4, toggle_cable),	      STEP(2, toggle_adapter),
-	STEP(7, change_pkeys),	      STEP(7, change_interface),
-	STEP(2, change_mlid_mode),    STEP(4, restart_daemon),
-	STEP(3, crash_daemon),	      STEP(10, read_feed),
+	USE(70, add_hold),
+	USE(30, drop_hold),
+	USE(8, other_program_joins),
+	USE(8, other_program_joins_mgid_0),
+	USE(3, other_program_exits),
+	USE(10, read_feed),
+	USE(2, change_mlid_mode),
+	FAULT(8, restart_sm),
+	FAULT(2, restart_sm_silently),
+	FAULT(4, pause_sm),
+	FAULT(3, reregister),
+	FAULT(6, change_loss),
+	FAULT(4, toggle_cable),
+	FAULT(2, toggle_adapter),
+	FAULT(7, change_pkeys),
+	FAULT(7, change_interface),
+	FAULT(4, restart_daemon),
+	FAULT(3, crash_daemon),
 };
 
 void take_random_step(void)
@@ -271,6 +279,8 @@ void take_random_step(void)
 	for (unsigned lot = pick(total); lot >= step->weight; step++)
 		lot -= step->weight;
 	TRACE(node, "STEP %s", step->name);
+	if (step->is_fault)
+		world.upset_at = now;
 	step->take(node);
 }
 

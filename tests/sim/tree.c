@@ -54,7 +54,7 @@ static bool is_kept_by_other_program(const struct kernel_group *group)
 }
 
 /* The model carries on with two counts of the group, each of which leaves the other's state. */
-void check_tree_insert(const struct kernel_group *group, const struct gid *mgid)
+void check_tree_insert(struct kernel_group *group, const struct gid *mgid)
 {
 	struct node *node = group->node;
 
@@ -62,7 +62,7 @@ void check_tree_insert(const struct kernel_group *group, const struct gid *mgid)
 		if (!other->in_use || !gid_equal(&other->record.mgid, mgid))
 			continue;
 		TRACE(node, "  the tree has %s twice", gid_format(mgid).text);
-		node->counted_twice = *mgid;
+		group->has_had_twin = other->has_had_twin = true;
 		if (other->used_by_daemon_at && !is_kept_by_other_program(other) &&
 		    !cannot_know(node) && now > world.sa.wiped_at + REQUEST_LIFE &&
 		    !world.sa.will_reregister)

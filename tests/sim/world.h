@@ -13,21 +13,24 @@
 #define PKEY_SLOTS 3
 #define PKEY_OTHER 0x8010
 #define IPOIB_QKEY 0x0b1b
-#define WISHES_MAX 8
+#define USERS_MAX 8
+#define JOBS 3
 /* The longest that an answer, or the news of a reset, can be on its way. */
 #define NEWS_DELAY (2 * SECOND)
 #define SLOTS 256 /* of each table below */
-
-#define FOR_EACH_NODE(node) \
-	for (struct node *node = world.nodes; (node) < world.nodes + world.node_count; (node)++)
 
 /* Walks the part of an array that is in use. */
 #define FOR_EACH_IN(item, array, count) \
 	for (__typeof__(&(array)[0]) item = (array); (item) < (array) + (count); (item)++)
 
+#define FOR_EACH_NODE(node) FOR_EACH_IN(node, world.nodes, world.node_count)
 #define FOR_EACH_TICKET(ticket, node) FOR_EACH_IN(ticket, (node)->tickets, (node)->ticket_count)
 #define FOR_EACH_KERNEL_GROUP(group, node) \
 	FOR_EACH_IN(group, (node)->kernel_groups, (node)->kernel_group_count)
+
+#define FOR_EACH_USER(user, node) \
+	FOR_EACH_IN(user, (node)->users, USERS_MAX) \
+		if (daemon_hold(user))
 
 #define TRACE(...) (world.tracing ? trace(__VA_ARGS__) : (void)0)
 
@@ -36,10 +39,10 @@ struct sa_group {
 	unsigned identity; /* tells it from other groups that had its MGID */
 	uint8_t members[NODES_MAX]; /* join states */
 	bool permanent;
-	const struct node
-		*stray_of; /* a program's join of MGID 0 made it, and has not heard of it */
+	uint16_t asked_mlid; /* by the request that created it */
+	const struct node *creator;
+	bool is_stray; /* a program's join of MGID 0 made it, and has not heard of it */
 	struct gid job; /* the first that published it */
-	usec published_at;
 };
 
 struct sa_service {
@@ -53,6 +56,7 @@ struct sa {
 	size_t group_count, service_count;
 	uint8_t next_assigned;
 	unsigned last_identity;
+	uint64_t births[JOBS]; /* the last that was published for each job */
 	bool ignores_scope, deaf, paused, will_reregister;
 	usec wiped_at, answered_at;
 };
@@ -93,6 +97,7 @@ struct ticket {
 struct kernel_group {
 	struct node *node;
 	bool in_use; /* it is in the port's tree */
+	bool has_had_twin;
 	usec used_by_daemon_at; /* its last join or leave */
 	struct group_record record;
 	unsigned identity;
@@ -110,15 +115,38 @@ struct link {
 	unsigned attempt; /* of IPoIB, to join the broadcast group */
 };
 
-/* A hold as its user knows it, which outlives a run of the daemon. */
-struct wish {
+/* What the daemon tells a user of the group that it holds. */
+struct sight {
+	enum state state; /* of the hold */
+	enum reason reason;
+	bool is_up; /* the group is joined, for this hold or for another */
+	struct gid mgid;
+	uint32_t qkey, generation;
+	uint16_t mlid, pkey, pkey_index;
+	int link_index;
+	bool send_only;
+};
+
+/* One hold and the program that uses it. Both outlive a run of the daemon. */
+struct user {
 	int pid; /* 0: unused */
 	bool from_config;
 	struct hold *hold;
 	struct terms terms;
 	struct address address;
 	usec expires_at;
+	bool owns_job; /* some hold of its job on this node has been --assigned since it was made */
+	bool may_be_misled; /* the SA forgot the port with no event while it had a hold by value */
 	unsigned identity; /* of the a01b group that it was first seen to be joined to */
+
+	/* The program attaches when the group is up, and again only when the generation changes. */
+	struct sight attached;
+	uint64_t birth;
+};
+
+struct sent_set {
+	struct gid mgid;
+	usec at;
 };
 
 struct sighting {
@@ -145,7 +173,7 @@ struct node {
 	unsigned daemon_run;
 	usec wake_at;
 	bool has_old_tickets;
-	struct wish wishes[WISHES_MAX];
+	struct user users[USERS_MAX];
 	struct group_memory saved[SLOTS];
 	size_t saved_count;
 	struct cursor watcher;
@@ -153,12 +181,18 @@ struct node {
 	size_t view_count;
 	uint64_t last_traced;
 
+	usec started_at; /* of the daemon */
+
+	/* Since the last port event, and since the daemon heard of it or started. */
+	struct sent_set sets[SLOTS];
+	size_t set_count;
+	unsigned answers, requests_in_turn;
+	bool knows_of_reset;
+
 	/* What the stack gives the daemon no means to put right. */
 	struct gid excused[SLOTS];
 	size_t excused_count;
-	struct gid counted_twice;
-	usec started_at; /* of the daemon */
-	bool lost_silently;
+	bool lost_silently; /* until the next port event */
 };
 
 struct world {
@@ -169,6 +203,8 @@ struct world {
 	TAILQ_HEAD(, packet) requests, replies;
 	usec last_arrival;
 	unsigned last_serial;
+	usec upset_at; /* the last fault of any kind, or 0 */
+	bool is_calm; /* the faults are over, but for one clean SM restart */
 	bool tracing, failed;
 	uint64_t seed;
 };
@@ -190,6 +226,7 @@ void wire_free(void);
 void sa_wipe(bool keep_services);
 void sa_drop_port(const struct node *node);
 void sa_answer(struct packet *packet);
+bool switch_forwards(uint16_t mlid, const struct node *node, uint8_t join_states);
 struct sa_group *sa_find(const struct gid *mgid);
 struct group_record sa_template(const struct gid *mgid, uint16_t pkey, enum space space);
 
@@ -210,6 +247,9 @@ void kernel_unplug(struct node *node);
  */
 bool kernel_is_misled(const struct node *node, const struct sa_group *listed);
 
+bool kernel_counts_twice(const struct node *node, const struct gid *mgid);
+bool kernel_is_asking(const struct node *node, const struct gid *mgid);
+
 /* The join states in which such owners hold the group. */
 uint8_t kernel_held(const struct node *node, const struct gid *mgid, enum ticket_owner owner);
 
@@ -222,7 +262,10 @@ void host_pkeys_changed(struct node *node);
 void host_link_changed(struct node *node, struct link *link);
 bool host_has_pkey(const struct node *node, uint16_t pkey);
 bool link_is_usable(const struct node *node, const struct link *link);
-const struct link *link_of_site(const struct node *node, const struct site *site);
+const struct link *link_find(const struct node *node, int index, uint16_t pkey);
+
+/* The interface that can serve the hold now, or NULL. */
+const struct link *link_for_user(const struct node *node, const struct user *user);
 
 /* daemon.c */
 void daemon_start(struct node *node);
@@ -231,9 +274,10 @@ void daemon_run(struct node *node);
 void daemon_notify(struct node *node, bool port_was_reset);
 void daemon_post_event(struct ticket *ticket, int error);
 void daemon_take_reply(const struct packet *packet);
-void daemon_add(struct node *node, struct wish *wish);
-void daemon_drop(struct node *node, struct wish *wish);
-struct hold *daemon_hold(const struct wish *wish);
+void daemon_add(struct node *node, struct user *user);
+void daemon_drop(struct node *node, struct user *user);
+struct hold *daemon_hold(const struct user *user);
+struct sight daemon_see(const struct user *user);
 
 /* watcher.c */
 void watcher_read(struct node *node, size_t limit);
@@ -243,17 +287,38 @@ void watcher_trace(struct node *node);
 /* steps.c */
 void take_random_step(void);
 void end_faults(void);
+void restart_sm(struct node *unused);
+
+/* excuses.c: an orphan is excused until the daemon next joins that group, or the SA forgets it. */
+void excuse(struct node *node, const struct gid *mgid);
+bool is_excused(const struct node *node, const struct gid *mgid);
+void excuse_end(struct node *node, const struct gid *mgid);
+void excuses_end_at_wipe(void);
+
+/* programs.c */
+void programs_observe(struct node *node);
+void check_datagrams(const struct node *node, const struct user *user);
+
+/* Without umad there is no audit, so nothing shows that the SA has forgotten the port. */
+bool is_blind(const struct node *node);
+
+/* conduct.c: each thing that the daemon does, as it does it. */
+void conduct_restart(struct node *node);
+void check_join(struct node *node, const struct gid *mgid, int link_index);
+void check_leave(const struct ticket *ticket);
+void check_set(struct node *node, const struct sa_request *request);
+void check_delete(const struct node *node, const struct sa_request *request);
+
+/* calm.c */
+void check_clean_restart(void);
+bool keeps_mlids(const struct node *node);
 
 /* checks.c */
-void excuse(struct node *node, const struct gid *mgid);
-void note_identities(struct node *node);
-void check_join(struct node *node, const struct group *group);
-void check_delete(const struct node *node, const struct sa_request *request);
 void check_converged(struct node *node);
 void check_empty(const struct node *node);
 
 /* tree.c: the kernel's tree of groups must not get an MGID twice through the daemon's fault. */
 void check_tree_join(struct node *node, const struct gid *mgid);
 void check_tree_leave(const struct ticket *ticket);
-void check_tree_insert(const struct kernel_group *group, const struct gid *mgid);
+void check_tree_insert(struct kernel_group *group, const struct gid *mgid);
 void check_tree(const struct node *node);

@@ -1,0 +1,71 @@
+/* Each history ends with one clean SM restart, which running programs must not notice. */
+#include "tests/sim/world.h"
+
+/* The longest outage, IPoIB's return, and a follower's wait for a renewal. */
+#define TIME_TO_RECOVER (70 * SECOND)
+
+bool keeps_mlids(const struct node *node)
+{
+	return !node->port.umad_error && node->settings.mlid_mode != MLID_OFF;
+}
+
+/* Someone who cannot ask for an MLID got to the SA first, or a group of theirs took this one. */
+static bool was_contested(const struct sight *before)
+{
+	const struct sa_group *group = sa_find(&before->mgid);
+
+	if (mgid_is_assigned(&before->mgid))
+		return mgid_is_link_assigned(&before->mgid) || world.sa.next_assigned > 0;
+	return group && (group->asked_mlid == before->mlid || !keeps_mlids(group->creator));
+}
+
+/* An owner that has to take a new group makes the SA count, but a follower leaves no such trace. */
+static bool may_change(const struct user *user, const struct sight *before)
+{
+	if (user->address.kind == ADDRESS_MGID)
+		return true;
+	if (user->terms.job && !user->owns_job)
+		FOR_EACH_IN(group, world.sa.groups, world.sa.group_count)
+			if (group->record.mlid == before->mlid &&
+			    !gid_equal(&group->record.mgid, &before->mgid))
+				return true;
+	return was_contested(before);
+}
+
+static void check_unchanged(const struct node *node, const struct user *user,
+			    const struct sight *before)
+{
+	struct sight after = daemon_see(user);
+
+	if (before->state == STATE_JOINED && !may_change(user, before) &&
+	    (after.state != STATE_JOINED || after.generation != before->generation))
+		violation(node, "a clean SM restart does not keep %s with MLID %x",
+			  gid_format(&before->mgid).text, before->mlid);
+}
+
+void check_clean_restart(void)
+{
+	struct sight before[NODES_MAX][USERS_MAX] = { 0 };
+	bool is_down[NODES_MAX] = { 0 };
+
+	TRACE(NULL, "STEP a clean SM restart");
+	FOR_EACH_NODE(node) {
+		FOR_EACH_USER(user, node)
+			before[node->number][user - node->users] = daemon_see(user);
+		is_down[node->number] = chance(25);
+		if (is_down[node->number])
+			daemon_stop(node, true);
+	}
+	restart_sm(NULL);
+	world.is_calm = true;
+	FOR_EACH_NODE(node)
+		if (is_down[node->number])
+			daemon_start(node);
+	agenda_run(TIME_TO_RECOVER);
+	world.is_calm = false;
+	FOR_EACH_NODE(node)
+		FOR_EACH_USER(user, node)
+			if (keeps_mlids(node) && link_for_user(node, user))
+				check_unchanged(node, user,
+						&before[node->number][user - node->users]);
+}

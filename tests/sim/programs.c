@@ -1,0 +1,101 @@
+/* The programs behind the holds: when they must attach again, and whether their datagrams arrive.
+ */
+#include "tests/sim/world.h"
+
+bool is_blind(const struct node *node)
+{
+	return node->lost_silently && node->port.umad_error;
+}
+
+static bool is_same_attachment(const struct sight *a, const struct sight *b)
+{
+	return gid_equal(&a->mgid, &b->mgid) && a->mlid == b->mlid && a->qkey == b->qkey &&
+	       a->pkey_index == b->pkey_index;
+}
+
+/* Of the job's latest group, as its owner published it. */
+static uint64_t birth_of(const struct user *user)
+{
+	return user->terms.job ? world.sa.births[user->address.value.bytes[15]] : 0;
+}
+
+/* A job's new group may get the old one's values, and a hold may move to a group with a history. */
+static bool may_rise_unchanged(const struct user *user, const struct sight *sight)
+{
+	return (user->terms.job && birth_of(user) != user->birth) ||
+	       user->attached.link_index != sight->link_index;
+}
+
+static void check_generation(const struct node *node, const struct user *user,
+			     const struct sight *sight)
+{
+	const struct sight *had = &user->attached;
+	struct address_text name = address_format(&user->address);
+
+	if (sight->generation < had->generation)
+		violation(node, "the generation of %s falls", name.text);
+	else if (sight->generation == had->generation && !is_same_attachment(sight, had))
+		violation(node, "%s has changed, and its generation has not", name.text);
+	else if (sight->generation > had->generation && is_same_attachment(sight, had) &&
+		 !may_rise_unchanged(user, sight))
+		violation(node, "the generation of %s rises for nothing", name.text);
+}
+
+static void note_identity(const struct node *node, struct user *user)
+{
+	FOR_EACH_TICKET(ticket, node)
+		if (ticket->owner == OWNER_DAEMON && ticket->state == TICKET_ACTIVE &&
+		    gid_equal(&ticket->record.mgid, &user->address.value))
+			user->identity = ticket->identity;
+}
+
+void programs_observe(struct node *node)
+{
+	FOR_EACH_USER(user, node) {
+		struct sight sight = daemon_see(user);
+
+		user->may_be_misled |= node->lost_silently;
+		if (sight.link_index != user->attached.link_index)
+			user->attached = (struct sight){ 0 };
+		if (!sight.is_up)
+			continue;
+		if (user->attached.is_up)
+			check_generation(node, user, &sight);
+		else if (user->address.kind == ADDRESS_MGID)
+			note_identity(node, user);
+		if (sight.generation != user->attached.generation) {
+			user->attached = sight;
+			user->birth = birth_of(user);
+		}
+	}
+}
+
+static bool is_heard_by(const struct user *sender, const struct node *node,
+			const struct user *receiver)
+{
+	const struct sight *from = &sender->attached, *to = &receiver->attached;
+
+	return switch_forwards(from->mlid, node, JOIN_FULL) && from->mlid == to->mlid &&
+	       from->qkey == to->qkey && (node->pkeys[to->pkey_index] | PKEY_FULL) == from->pkey;
+}
+
+static bool is_listening(const struct node *node, const struct user *user, const struct gid *mgid)
+{
+	return !user->terms.send_only && gid_equal(&user->attached.mgid, mgid) &&
+	       daemon_see(user).state == STATE_JOINED && !is_blind(node) &&
+	       !kernel_counts_twice(node, mgid);
+}
+
+void check_datagrams(const struct node *node, const struct user *user)
+{
+	const struct gid *mgid = &user->attached.mgid;
+
+	if (!switch_forwards(user->attached.mlid, node, JOIN_FULL | JOIN_SEND_ONLY))
+		violation(node, "the switch drops what is sent to %s", gid_format(mgid).text);
+	FOR_EACH_NODE(other)
+		FOR_EACH_USER(receiver, other)
+			if (is_listening(other, receiver, mgid) &&
+			    !is_heard_by(user, other, receiver))
+				violation(other, "datagrams for %s do not arrive",
+					  gid_format(mgid).text);
+}
