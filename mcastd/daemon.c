@@ -63,7 +63,7 @@ static const struct core_actions actions = {
 	.ask_sa = host_ask_sa,
 	.save_group = journal_save_group,
 	.forget_group = journal_forget_group,
-	.close_site = cm_close_site,
+	.close_interface = cm_close_interface,
 	.close_holder = close_holder,
 };
 

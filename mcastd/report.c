@@ -65,13 +65,14 @@ static void flush_first(struct report *report)
 static void add_to_tally(struct report *report, const struct group *group, struct status status,
 			 usec now)
 {
-	const struct site *site = group->key.site;
+	const struct interface *interface = group->key.interface;
 	bool joined = status.state == STATE_JOINED, is_rejoin = joined && group->rejoins;
 	struct tally *tally = report->tallies;
 
 	while (tally < report->tallies + report->count &&
 	       (tally->state != status.state || tally->reason != status.reason ||
-		tally->is_rejoin != is_rejoin || strcmp(tally->interface, site->link.name) != 0))
+		tally->is_rejoin != is_rejoin ||
+		strcmp(tally->interface, interface->link.name) != 0))
 		tally++;
 	if (tally == report->tallies + report->count) {
 		if (report->count == TALLIES_MAX)
@@ -81,11 +82,12 @@ static void add_to_tally(struct report *report, const struct group *group, struc
 			.state = status.state,
 			.reason = status.reason,
 			.is_rejoin = is_rejoin,
-			.is_limited = joined && site->partition.present && !site->partition.full,
+			.is_limited = joined && interface->partition.present &&
+				      !interface->partition.full,
 			.first = group_title(group),
 			.began_at = now,
 		};
-		memcpy(tally->interface, site->link.name, IF_NAMESIZE);
+		memcpy(tally->interface, interface->link.name, IF_NAMESIZE);
 		text_append(tally->detail, sizeof(tally->detail), "%s",
 			    status.reason ? status.detail : "");
 	}

@@ -15,15 +15,15 @@ void hold_range(struct core *core, struct holder *holder, const struct terms *te
 {
 	struct terms own;
 	struct cause checked_before;
-	struct claim *claim;
+	struct selection *selection;
 
 	terms_for_address(terms, &range->first, &own, &checked_before);
-	claim = claim_get(core, &own);
+	selection = selection_get(core, &own);
 	for (uint32_t i = 0; i < range->count; i++) {
 		struct address address = range_at(range, i);
-		struct hold *hold = hold_get(core, holder, claim, &address, index);
+		struct hold *hold = hold_get(core, holder, selection, &address, index);
 
 		hold->provisional = hold->doomed = false;
 	}
-	claim_release(core, claim);
+	selection_release(core, selection);
 }

@@ -3,7 +3,7 @@
 #include "mcastd/core/diagnosis.h"
 #include "mcastd/core/group.h"
 #include "mcastd/core/holds.h"
-#include "mcastd/core/site.h"
+#include "mcastd/core/interface.h"
 
 #include <stdarg.h>
 #include <stdio.h>
@@ -26,12 +26,12 @@ void finding_add(json_t *findings, enum level level, const char *subject, const 
 						  text_escape(raw, safe, sizeof(safe))));
 }
 
-static void check_partition(json_t *findings, const struct site *site)
+static void check_partition(json_t *findings, const struct interface *interface)
 {
-	const char *name = site->link.name;
-	uint16_t pkey = site->link.mapping.pkey;
+	const char *name = interface->link.name;
+	uint16_t pkey = interface->link.mapping.pkey;
 
-	if (site->partition.full)
+	if (interface->partition.full)
 		finding_add(findings, LEVEL_OK, name, "partition",
 			    "full member of partition 0x%04x", pkey);
 	else
@@ -39,15 +39,15 @@ static void check_partition(json_t *findings, const struct site *site)
 			    "limited (partial) member of partition 0x%04x: it reaches only full "
 			    "members",
 			    pkey);
-	if (site->partition.both)
+	if (interface->partition.both)
 		finding_add(findings, LEVEL_WARNING, name, "both-pkey-forms",
 			    "the port's table has both 0x%04x and 0x%04x: rdma_cm uses the full "
 			    "one, at "
 			    "index %u, and a program that picks the other is a limited member",
-			    pkey, pkey & ~PKEY_FULL, site->partition.index);
+			    pkey, pkey & ~PKEY_FULL, interface->partition.index);
 }
 
-/* Of the site's joined groups: the first with the property, and their number. */
+/* Of the interface's joined groups: the first with the property, and their number. */
 struct sample {
 	const struct group *first;
 	size_t count;
@@ -59,18 +59,19 @@ static void count_if(struct sample *sample, const struct group *group, bool has_
 		sample->first = group;
 }
 
-static void check_joined(json_t *findings, const struct core *core, const struct site *site)
+static void check_joined(json_t *findings, const struct core *core,
+			 const struct interface *interface)
 {
 	struct sample slow = { 0 }, moved = { 0 }, controlled = { 0 };
-	const char *name = site->link.name;
+	const char *name = interface->link.name;
 
 	FOR_EACH_GROUP(group, core) {
 		double rate = rate_gbps(group->attachment.rate);
 
-		if (group->key.site != site || !group->usable || !group->holds ||
+		if (group->key.interface != interface || !group->usable || !group->holds ||
 		    group->holds->holder->identity.kind == HOLDER_PROBES)
 			continue;
-		count_if(&slow, group, rate > 0 && rate < site->port->facts.rate);
+		count_if(&slow, group, rate > 0 && rate < interface->port->facts.rate);
 		count_if(&moved, group,
 			 group->rejoins && !group->mlid_kept && !group_is_perishable(group));
 		count_if(&controlled, group, group->attachment.qkey & QKEY_CONTROLLED);
@@ -82,7 +83,7 @@ static void check_joined(json_t *findings, const struct core *core, const struct
 			    "group's rate (%zu such group%s): raise rate= in partitions.conf if "
 			    "every port allows",
 			    gid_format(group_mgid(slow.first)).text,
-			    rate_gbps(slow.first->attachment.rate), site->port->facts.rate,
+			    rate_gbps(slow.first->attachment.rate), interface->port->facts.rate,
 			    slow.count, plural(slow.count));
 	if (moved.count && core->settings.mlid_mode != MLID_OFF)
 		finding_add(findings, LEVEL_WARNING, name, "mlids-not-kept",
@@ -98,14 +99,14 @@ static void check_joined(json_t *findings, const struct core *core, const struct
 			group_title(controlled.first).text, controlled.first->attachment.qkey);
 }
 
-static void check_table(json_t *findings, const struct core *core, const struct site *site,
-			const struct sa_answers *answers)
+static void check_table(json_t *findings, const struct core *core,
+			const struct interface *interface, const struct sa_answers *answers)
 {
 	unsigned capacity = answers->mlid_capacity
 				    ? (unsigned)smaller(answers->mlid_capacity, MLID_COUNT)
 				    : MLID_COUNT;
 	const struct settings *settings = &core->settings;
-	const char *name = site->link.name;
+	const char *name = interface->link.name;
 	size_t used, needed;
 
 	if (!answers->table) {
@@ -132,12 +133,12 @@ static void check_table(json_t *findings, const struct core *core, const struct 
 			    MLID_FIRST + needed - 1, MLID_FIRST + capacity - 1);
 }
 
-static bool check_sa(json_t *findings, const struct core *core, const struct site *site,
+static bool check_sa(json_t *findings, const struct core *core, const struct interface *interface,
 		     const struct sa_answers *answers, enum level broken)
 {
 	const struct group_record *broadcast = &answers->broadcast;
 	const struct verdict *verdict = &answers->broadcast_verdict;
-	const char *name = site->link.name;
+	const char *name = interface->link.name;
 
 	if (verdict->reason) {
 		finding_add(findings, broken, name, reason_name(verdict->reason), "%s",
@@ -145,7 +146,7 @@ static bool check_sa(json_t *findings, const struct core *core, const struct sit
 		return false;
 	}
 	finding_add(findings, LEVEL_OK, name, "sa", "the SA at LID %u answers",
-		    site->port->facts.sm_lid);
+		    interface->port->facts.sm_lid);
 	finding_add(findings, LEVEL_OK, name, "broadcast-group",
 		    "broadcast group: %g Gb/s, MTU %u, Q_Key 0x%08x, SL %u",
 		    rate_gbps(broadcast->rate), mtu_bytes(broadcast->mtu), broadcast->qkey,
@@ -156,28 +157,28 @@ static bool check_sa(json_t *findings, const struct core *core, const struct sit
 			"the partition's Q_Key 0x%08x is a controlled one: a verbs program needs "
 			"CAP_NET_RAW to use its ipoib groups",
 			broadcast->qkey);
-	check_table(findings, core, site, answers);
+	check_table(findings, core, interface, answers);
 	return true;
 }
 
-bool checkup_site(json_t *findings, const struct core *core, const struct site *site,
-		  const struct sa_answers *answers, enum level broken)
+bool checkup_interface(json_t *findings, const struct core *core, const struct interface *interface,
+		       const struct sa_answers *answers, enum level broken)
 {
-	const char *name = site->link.name;
+	const char *name = interface->link.name;
 	const struct port_facts *port;
 
-	if (site->obstacle.reason) {
-		finding_add(findings, broken, name, reason_name(site->obstacle.reason), "%s",
-			    site->obstacle.detail);
+	if (interface->obstacle.reason) {
+		finding_add(findings, broken, name, reason_name(interface->obstacle.reason), "%s",
+			    interface->obstacle.detail);
 		return false;
 	}
-	port = &site->port->facts;
+	port = &interface->port->facts;
 	finding_add(findings, LEVEL_OK, name, "port", "%s:%u is active at %g Gb/s (%ux), MTU %u%s",
 		    port->device, port->number, port->rate, port->lanes, port->mtu,
 		    port->is_roce ? "; RoCE has no SA to check" : "");
 	if (port->is_roce)
 		return true;
-	check_partition(findings, site);
+	check_partition(findings, interface);
 	if (port->umad_error)
 		finding_add(findings, LEVEL_WARNING, name, "no-umad",
 			    "the daemon cannot open the port's umad device (%s), so MLIDs are not "
@@ -185,10 +186,10 @@ bool checkup_site(json_t *findings, const struct core *core, const struct site *
 			    "there is no audit, diagnosis or assigned group: load ib_umad, and see "
 			    "mcastd(8)",
 			    strerror(port->umad_error));
-	else if (!check_sa(findings, core, site, answers, broken))
+	else if (!check_sa(findings, core, interface, answers, broken))
 		return false;
 	if (answers->probe_error) {
-		struct verdict verdict = diagnose_unready(&site->link, port, !port->umad_error,
+		struct verdict verdict = diagnose_unready(&interface->link, port, !port->umad_error,
 							  answers->probe_error);
 
 		finding_add(findings, broken, name, reason_name(verdict.reason), "%s",
@@ -199,12 +200,12 @@ bool checkup_site(json_t *findings, const struct core *core, const struct site *
 		finding_add(findings, LEVEL_WARNING, name, "mlids-not-kept",
 			    "with 'mlid = off', an SM restart cuts off programs that do not join "
 			    "again");
-	check_joined(findings, core, site);
+	check_joined(findings, core, interface);
 	return true;
 }
 
 /* A user's hold must not be able to fail the node's health check; the configuration's may. */
-void checkup_groups(json_t *findings, const struct core *core, const char *interface)
+void checkup_groups(json_t *findings, const struct core *core, const char *name)
 {
 	struct sample samples[2][REASON_COUNT] = { 0 };
 
@@ -212,7 +213,7 @@ void checkup_groups(json_t *findings, const struct core *core, const char *inter
 		bool configured = false;
 
 		if (!group->shown_reason ||
-		    (*interface && strcmp(interface, group->key.site->link.name) != 0))
+		    (*name && strcmp(name, group->key.interface->link.name) != 0))
 			continue;
 		FOR_EACH_HOLD(hold, group)
 			configured |= hold->holder->identity.kind == HOLDER_CONFIG;

@@ -19,8 +19,8 @@ void finding_add(json_t *findings, enum level level, const char *subject, const 
 		 const char *format, ...) PRINTF_LIKE(5);
 
 /* Adds findings, with a failure at the level BROKEN. Returns whether the interface can serve. */
-bool checkup_site(json_t *findings, const struct core *core, const struct site *site,
-		  const struct sa_answers *answers, enum level broken);
+bool checkup_interface(json_t *findings, const struct core *core, const struct interface *interface,
+		       const struct sa_answers *answers, enum level broken);
 
 /* Groups that are not joined, on the named interface or, with "", on all. */
-void checkup_groups(json_t *findings, const struct core *core, const char *interface);
+void checkup_groups(json_t *findings, const struct core *core, const char *name);

@@ -5,8 +5,8 @@
 #include "mcastd/api/rights.h"
 #include "mcastd/core/choice.h"
 #include "mcastd/core/diagnosis.h"
+#include "mcastd/core/interface.h"
 #include "mcastd/core/query.h"
-#include "mcastd/core/site.h"
 #include "mcastd/core/table.h"
 #include "mcastd/edge/cm.h"
 #include "mcastd/edge/host.h"
@@ -14,7 +14,7 @@
 #define USUAL_TIMEOUT (5 * SECOND)
 
 struct patient {
-	struct site *site;
+	struct interface *interface;
 	struct query *broadcast_query, *switch_query;
 	struct sa_answers answers;
 };
@@ -36,7 +36,7 @@ static void take_broadcast(struct core *core, const struct query *query,
 	if (reply->outcome >= SA_SILENT)
 		return;
 	patient->answers.broadcast_verdict =
-		diagnose_broadcast(&patient->site->link, &query->port->facts, reply);
+		diagnose_broadcast(&patient->interface->link, &query->port->facts, reply);
 	if (reply_group(reply))
 		patient->answers.broadcast = *reply_group(reply);
 }
@@ -53,21 +53,21 @@ static void take_switches(struct core *core, const struct query *query,
 
 static void ask(struct core *core, struct patient *patient, bool is_first_of_port)
 {
-	struct site *site = patient->site;
+	struct interface *interface = patient->interface;
 	struct sa_request broadcast = { .operation = SA_GET_GROUP,
-					.group.mgid = mgid_broadcast(&site->link.mapping) };
+					.group.mgid = mgid_broadcast(&interface->link.mapping) };
 
-	if (!site->port)
+	if (!interface->port)
 		return;
-	patient->answers.broadcast_verdict = diagnose_silence(&site->port->facts);
-	if (site->obstacle.reason || !port_can_ask(site->port))
+	patient->answers.broadcast_verdict = diagnose_silence(&interface->port->facts);
+	if (interface->obstacle.reason || !port_can_ask(interface->port))
 		return;
-	patient->broadcast_query =
-		query_start(core, site->port, QUERY_SINGLE, &broadcast, take_broadcast, patient);
-	table_fetch(core, site->port, core->now);
+	patient->broadcast_query = query_start(core, interface->port, QUERY_SINGLE, &broadcast,
+					       take_broadcast, patient);
+	table_fetch(core, interface->port, core->now);
 	if (is_first_of_port)
 		patient->switch_query =
-			query_start(core, site->port, QUERY_TABLE,
+			query_start(core, interface->port, QUERY_TABLE,
 				    &(struct sa_request){ .operation = SA_LIST_SWITCHES },
 				    take_switches, patient);
 }
@@ -78,7 +78,7 @@ static bool has_answers(struct call *call)
 
 	for (size_t i = 0; i < examination->count; i++) {
 		const struct patient *patient = &examination->patients[i];
-		const struct port *port = patient->site->port;
+		const struct port *port = patient->interface->port;
 
 		if (patient->broadcast_query || patient->switch_query ||
 		    (port && port->table_query))
@@ -89,40 +89,41 @@ static bool has_answers(struct call *call)
 
 /* A spare interface is no fault of the node. Configured groups that need it are judged apart. */
 static bool is_needed(const struct examination *examination, const struct core *core,
-		      const struct site *site)
+		      const struct interface *interface)
 {
-	return examination->count == 1 || !strcmp(site->link.name, core->settings.interface);
+	return examination->count == 1 || !strcmp(interface->link.name, core->settings.interface);
 }
 
 static bool judge_patient(struct call *call, struct patient *patient, json_t *findings)
 {
 	const struct examination *examination = call->state;
 	struct core *core = &call->daemon->core;
-	const struct port *port = patient->site->port;
+	const struct port *port = patient->interface->port;
 
 	for (size_t i = 0; i < examination->count; i++)
-		if (examination->patients[i].site->port == port && !patient->answers.mlid_capacity)
+		if (examination->patients[i].interface->port == port &&
+		    !patient->answers.mlid_capacity)
 			patient->answers.mlid_capacity =
 				examination->patients[i].answers.mlid_capacity;
 	if (port && port->table && port->table->asked_at + SECOND >= examination->began_at)
 		patient->answers.table = port->table;
-	if (port && !patient->site->obstacle.reason)
-		patient->answers.probe_error = cm_probe(call->daemon, patient->site);
-	return checkup_site(findings, core, patient->site, &patient->answers,
-			    is_needed(examination, core, patient->site) ? LEVEL_FAULT
-									: LEVEL_WARNING);
+	if (port && !patient->interface->obstacle.reason)
+		patient->answers.probe_error = cm_probe(call->daemon, patient->interface);
+	return checkup_interface(findings, core, patient->interface, &patient->answers,
+				 is_needed(examination, core, patient->interface) ? LEVEL_FAULT
+										  : LEVEL_WARNING);
 }
 
 static void judge(struct call *call)
 {
 	struct examination *examination = call->state;
 	const struct core *core = &call->daemon->core;
-	struct choice usual = choose_site(core, &examination->terms, NULL);
+	struct choice usual = choose_interface(core, &examination->terms, NULL);
 	json_t *findings = json_array();
 	bool any_serves = false;
 
 	for (size_t i = 0; i < examination->count; i++)
-		if (!examination->patients[i].site->retired)
+		if (!examination->patients[i].interface->retired)
 			any_serves |= judge_patient(call, &examination->patients[i], findings);
 	if (usual.kind == CHOICE_MISSING && (*usual.name || !examination->count))
 		finding_add(findings, LEVEL_FAULT, "host", "no-interface", "%s", usual.why.detail);
@@ -140,14 +141,15 @@ static void end_examination(struct call *call)
 	for (size_t i = 0; i < examination->count; i++) {
 		query_cancel(examination->patients[i].broadcast_query);
 		query_cancel(examination->patients[i].switch_query);
-		examination->patients[i].site->users--;
+		examination->patients[i].interface->users--;
 	}
 }
 
-static bool is_examined(const struct site *site, const struct terms *terms)
+static bool is_examined(const struct interface *interface, const struct terms *terms)
 {
-	return site_is_live(site) && (*terms->interface ? !strcmp(terms->interface, site->link.name)
-							: !site->link.is_enslaved);
+	return interface_is_live(interface) &&
+	       (*terms->interface ? !strcmp(terms->interface, interface->link.name)
+				  : !interface->link.is_enslaved);
 }
 
 void method_doctor(struct call *call)
@@ -156,30 +158,31 @@ void method_doctor(struct call *call)
 	struct core *core = &call->daemon->core;
 	struct examination *examination;
 	struct terms terms = { 0 };
-	struct site *site;
+	struct interface *interface;
 	size_t count = 0;
 
 	if (!parameter_terms(call, &terms) || !parameter_deadline(call, USUAL_TIMEOUT) ||
 	    !rights_check_survey(call))
 		return;
 	host_refresh(call->daemon);
-	TAILQ_FOREACH(site, &core->sites, entry)
-		count += is_examined(site, &terms);
+	TAILQ_FOREACH(interface, &core->interfaces, entry)
+		count += is_examined(interface, &terms);
 	examination =
 		call_defer(call, &task, sizeof(*examination) + count * sizeof(struct patient));
 	examination->terms = terms;
 	examination->began_at = core->now;
-	TAILQ_FOREACH(site, &core->sites, entry) {
+	TAILQ_FOREACH(interface, &core->interfaces, entry) {
 		struct patient *patient = &examination->patients[examination->count];
 		bool is_first_of_port = true;
 
-		if (!is_examined(site, &terms))
+		if (!is_examined(interface, &terms))
 			continue;
 		for (const struct patient *other = examination->patients; other < patient; other++)
-			is_first_of_port &= other->site->port != site->port || !other->switch_query;
+			is_first_of_port &=
+				other->interface->port != interface->port || !other->switch_query;
 		examination->count++;
-		patient->site = site;
-		site->users++;
+		patient->interface = interface;
+		interface->users++;
 		ask(core, patient, is_first_of_port);
 	}
 }

@@ -4,7 +4,7 @@
 #include "mcastd/api/rights.h"
 #include "mcastd/core/choice.h"
 #include "mcastd/core/diagnosis.h"
-#include "mcastd/core/site.h"
+#include "mcastd/core/interface.h"
 #include "mcastd/core/table.h"
 #include "mcastd/edge/host.h"
 
@@ -113,18 +113,18 @@ void method_fabric(struct call *call)
 	if (!parameter_terms(call, &terms) || !rights_check_survey(call))
 		return;
 	host_refresh(call->daemon);
-	choice = choose_site(core, &terms, NULL);
-	port = choice.kind == CHOICE_FOUND ? choice.site->port : NULL;
+	choice = choose_interface(core, &terms, NULL);
+	port = choice.kind == CHOICE_FOUND ? choice.interface->port : NULL;
 	if (choice.kind == CHOICE_AMBIGUOUS) {
 		call_invalid(call, "ambiguous-choice", choice.why.detail);
 	} else if (choice.kind != CHOICE_FOUND) {
 		call_fail(call, reason_name(choice.why.reason), "%s", choice.why.detail);
-	} else if (site_is_roce(choice.site)) {
+	} else if (interface_is_roce(choice.interface)) {
 		call_fail(call, "refused", "%s: RoCE has no SA that could list the fabric's groups",
-			  choice.site->link.name);
+			  choice.interface->link.name);
 	} else if (!port || port->facts.state != PORT_ACTIVE) {
-		call_fail(call, reason_name(choice.site->obstacle.reason), "%s",
-			  choice.site->obstacle.detail);
+		call_fail(call, reason_name(choice.interface->obstacle.reason), "%s",
+			  choice.interface->obstacle.detail);
 	} else if (port->facts.umad_error) {
 		call_fail(call, "refused",
 			  "the daemon cannot ask the SA, as it cannot open umad (%s): see "

@@ -2,7 +2,7 @@
 
 #include "mcastd/core/group.h"
 #include "mcastd/core/holds.h"
-#include "mcastd/core/site.h"
+#include "mcastd/core/interface.h"
 
 struct span {
 	struct address first, last;
@@ -69,7 +69,7 @@ static bool matches_address(const struct filter *filter, const struct group *gro
 
 	if (!filter->span_count || has(filter, (struct address){ ADDRESS_MGID, *mgid }))
 		return true;
-	if (meaning.has_address && !site_is_roce(group->key.site) &&
+	if (meaning.has_address && !interface_is_roce(group->key.interface) &&
 	    has(filter,
 		meaning.address.kind == ADDRESS_IPV6 ? low_bits(meaning.address) : meaning.address))
 		return true;
@@ -82,7 +82,7 @@ static bool matches_address(const struct filter *filter, const struct group *gro
 
 bool filter_matches(const struct filter *filter, const struct group *group)
 {
-	const struct link_facts *link = &group->key.site->link;
+	const struct link_facts *link = &group->key.interface->link;
 	const struct terms *terms = &filter->terms;
 
 	return (!*terms->interface || !strcmp(terms->interface, link->name)) &&

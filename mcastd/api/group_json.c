@@ -1,7 +1,7 @@
 #include "mcastd/api/group_json.h"
 
 #include "mcastd/core/holds.h"
-#include "mcastd/core/site.h"
+#include "mcastd/core/interface.h"
 
 /* How much of a group's list of holders is shown. Each rank of a job gets the shorter one. */
 #define HOLDS_BYTES_MAX (16 << 10)
@@ -47,15 +47,15 @@ static void add_text(struct buffer *out, const char *key, const char *text)
 static void add_identity(struct buffer *out, const struct view *view)
 {
 	const struct group *group = view->group;
-	const struct site *site = group->key.site;
+	const struct interface *interface = group->key.interface;
 	const struct gid *mgid =
 		group->key.is_job_assigned && !group->usable ? NULL : group_mgid(group);
 	struct address_text mgid_text = mgid ? gid_format(mgid) : (struct address_text){ "" };
-	bool is_known = site->link.index || view->address->kind == ADDRESS_MGID;
+	bool is_known = interface->link.index || view->address->kind == ADDRESS_MGID;
 
 	add_text(out, "{\"group\":",
 		 group->key.is_job_assigned ? mgid_text.text : address_format(view->address).text);
-	add_text(out, ",\"interface\":", site->link.name);
+	add_text(out, ",\"interface\":", interface->link.name);
 	add_text(out, ",\"space\":", space_name(group->key.space));
 	add_text(out, ",\"state\":", state_name(view->status.state));
 	add_text(out, ",\"reason\":",
@@ -68,17 +68,17 @@ static void add_identity(struct buffer *out, const struct view *view)
 static void add_attachment(struct buffer *out, const struct group *group, bool joined)
 {
 	const struct attachment *attachment = &group->attachment;
-	const struct site *site = group->key.site;
-	bool is_roce = site_is_roce(site);
-	unsigned mtu = joined && is_roce ? site->port->facts.mtu : mtu_bytes(attachment->mtu);
+	const struct interface *interface = group->key.interface;
+	bool is_roce = interface_is_roce(interface);
+	unsigned mtu = joined && is_roce ? interface->port->facts.mtu : mtu_bytes(attachment->mtu);
 	unsigned tenths = (unsigned)(rate_gbps(attachment->rate) * 10);
 
 	if (joined && !is_roce)
 		buffer_printf(out, ",\"mlid\":\"0x%04x\"", attachment->mlid);
 	else
 		buffer_add_text(out, ",\"mlid\":null");
-	if (site->link.index || site->wanted_pkey)
-		buffer_printf(out, ",\"pkey\":\"0x%04x\"", site->link.mapping.pkey);
+	if (interface->link.index || interface->wanted_pkey)
+		buffer_printf(out, ",\"pkey\":\"0x%04x\"", interface->link.mapping.pkey);
 	else
 		buffer_add_text(out, ",\"pkey\":null");
 	if (!joined) {
@@ -111,13 +111,13 @@ static void add_holds(struct buffer *out, const struct view *view, bool joined)
 	const struct group *group = view->group;
 	const struct hold *withdrawn =
 		view->unmet && view->hold && view->hold->provisional ? view->hold : NULL;
-	const struct partition *partition = &group->key.site->partition;
+	const struct partition *partition = &group->key.interface->partition;
 	const char *separator = "";
 	size_t limit, omitted = 0;
 	bool send_only = group->holds;
 
 	FOR_EACH_HOLD(hold, group)
-		send_only &= hold->claim->terms.send_only;
+		send_only &= hold->selection->terms.send_only;
 	add_text(out, ",\"membership\":",
 		 !partition->present ? NULL
 		 : partition->full   ? "full"
@@ -142,19 +142,19 @@ static void add_holds(struct buffer *out, const struct view *view, bool joined)
 static void add_extras(struct buffer *out, const struct view *view, bool joined)
 {
 	const struct group *group = view->group;
-	const struct site *site = group->key.site;
+	const struct interface *interface = group->key.interface;
 
-	add_text(out, ",\"device\":", site->port ? site->port->facts.device : NULL);
+	add_text(out, ",\"device\":", interface->port ? interface->port->facts.device : NULL);
 	if (joined)
 		buffer_printf(out, ",\"port\":%u,\"pkeyIndex\":%u,\"gidIndex\":%u",
-			      site->port->facts.number, site->partition.index,
+			      interface->port->facts.number, interface->partition.index,
 			      group->attachment.gid_index);
-	else if (site->port)
+	else if (interface->port)
 		buffer_printf(out, ",\"port\":%u,\"pkeyIndex\":null,\"gidIndex\":null",
-			      site->port->facts.number);
+			      interface->port->facts.number);
 	else
 		buffer_add_text(out, ",\"port\":null,\"pkeyIndex\":null,\"gidIndex\":null");
-	if (view->hold && view->hold->claim->terms.job)
+	if (view->hold && view->hold->selection->terms.job)
 		buffer_printf(out, ",\"index\":%u", view->hold->index);
 	if (group->rejoins)
 		buffer_printf(out, ",\"rejoins\":%u,\"mlidKept\":%s,\"lastOutage\":%u.%03u",
@@ -189,9 +189,10 @@ void hold_json(struct buffer *out, const struct hold *hold, struct status status
 				      HOLDS_BYTES_IN_REPLY });
 }
 
-void dropped_hold_json(struct buffer *out, const struct claim *claim, const struct address *address)
+void dropped_hold_json(struct buffer *out, const struct selection *selection,
+		       const struct address *address)
 {
-	struct group group = { .key = claim_key(claim, address) };
+	struct group group = { .key = selection_key(selection, address) };
 	struct status status = { STATE_LEFT, REASON_NONE,
 				 "the hold was dropped before the group was joined" };
 

@@ -10,5 +10,5 @@ void group_json(struct buffer *out, const struct group *group);
 void hold_json(struct buffer *out, const struct hold *hold, struct status status, bool unmet);
 
 /* For a hold that was dropped while a Join waited for it. */
-void dropped_hold_json(struct buffer *out, const struct claim *claim,
+void dropped_hold_json(struct buffer *out, const struct selection *selection,
 		       const struct address *address);

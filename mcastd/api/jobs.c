@@ -27,9 +27,9 @@ static bool is_met(const struct call *call, const struct hold *hold)
 static size_t first_unmet(const struct call *call)
 {
 	const struct request *request = call->state;
-	size_t waiting = request->wish_count;
+	size_t waiting = request->part_count;
 
-	for (size_t i = request->wish_count; i-- > 0;) {
+	for (size_t i = request->part_count; i-- > 0;) {
 		const struct hold *hold = job_hold(call, i);
 
 		if (is_met(call, hold))
@@ -46,7 +46,7 @@ static bool is_decided(struct call *call)
 	const struct request *request = call->state;
 	size_t unmet = first_unmet(call);
 
-	return unmet == request->wish_count || request_is_settled(call, job_hold(call, unmet));
+	return unmet == request->part_count || request_is_settled(call, job_hold(call, unmet));
 }
 
 static bool commit(struct call *call)
@@ -57,7 +57,7 @@ static bool commit(struct call *call)
 	bool was_provisional[JOB_GROUPS_MAX];
 	struct cause cause;
 
-	for (size_t i = 0; i < request->wish_count; i++) {
+	for (size_t i = 0; i < request->part_count; i++) {
 		was_provisional[i] = job_hold(call, i)->provisional;
 		job_hold(call, i)->provisional = false;
 	}
@@ -66,7 +66,7 @@ static bool commit(struct call *call)
 	if (journal_save_holder(call->daemon, holder, &cause))
 		return true;
 	holder_expire_at(&call->daemon->core, holder, old_expiry);
-	for (size_t i = request->wish_count; i-- > 0;)
+	for (size_t i = request->part_count; i-- > 0;)
 		job_hold(call, i)->provisional = was_provisional[i];
 	return call_fail(call, "cannot-save", "%s", cause.text);
 }
@@ -75,17 +75,17 @@ static void decide(struct call *call)
 {
 	struct request *request = call->state;
 	size_t unmet = first_unmet(call);
-	const struct hold *hold = unmet < request->wish_count ? job_hold(call, unmet) : NULL;
+	const struct hold *hold = unmet < request->part_count ? job_hold(call, unmet) : NULL;
 
 	if (hold) {
 		struct status status = request_last_status(call, hold);
 
 		call_fail(call, status.reason ? reason_name(status.reason) : "timeout", "%s",
 			  status.detail);
-	} else if (unmet < request->wish_count) {
+	} else if (unmet < request->part_count) {
 		call_fail(call, "timeout", "the job was released before its groups were joined");
 	} else if (commit(call)) {
-		for (size_t i = 0; i < request->wish_count; i++) {
+		for (size_t i = 0; i < request->part_count; i++) {
 			request_settle_next(call, true);
 			hold = job_hold(call, i);
 			hold_json(call_item(call), hold, hold_status(hold), false);
@@ -105,19 +105,20 @@ static bool check_compatible(struct call *call)
 	const struct request *request = call->state;
 	const struct holder *holder = holder_find(&call->daemon->core, &request->who);
 	const struct hold *hold = holder ? TAILQ_FIRST(&holder->holds) : NULL;
-	const struct claim *claim = request->wishes[0].claim;
+	const struct selection *selection = request->parts[0].selection;
 
-	if (!hold ||
-	    (is_same_kind(hold->claim->terms.job, claim->terms.job) &&
-	     hold->claim->site == claim->site && hold->claim->terms.space == claim->terms.space))
+	if (!hold || (is_same_kind(hold->selection->terms.job, selection->terms.job) &&
+		      hold->selection->interface == selection->interface &&
+		      hold->selection->terms.space == selection->terms.space))
 		return true;
 	return call_fail(call, "job-exists",
 			 "job '%s' already has %s groups in the %s space on %s: "
 			 "release it first, or ask for the same",
-			 request->who.name, job_kind_name(hold->claim->terms.job),
-			 space_name(hold->claim->terms.space),
-			 *hold->claim->site->link.name ? hold->claim->site->link.name
-						       : "another interface");
+			 request->who.name, job_kind_name(hold->selection->terms.job),
+			 space_name(hold->selection->terms.space),
+			 *hold->selection->interface->link.name
+				 ? hold->selection->interface->link.name
+				 : "another interface");
 }
 
 /* A renewal covers all of the job's groups, whether or not it repeats their number. */

@@ -17,7 +17,7 @@ static bool has_results(struct call *call)
 
 	if (!is_settled_at(call, at))
 		return false;
-	for (int i = 0; i < ITEMS_A_STEP && at.wish < request->wish_count; i++) {
+	for (int i = 0; i < ITEMS_A_STEP && at.part < request->part_count; i++) {
 		last = at;
 		request_advance(request, &at);
 	}
@@ -28,7 +28,7 @@ static void send_results(struct call *call)
 {
 	struct request *request = call->state;
 
-	for (int i = 0; i < ITEMS_A_STEP && request->next.wish < request->wish_count; i++) {
+	for (int i = 0; i < ITEMS_A_STEP && request->next.part < request->part_count; i++) {
 		const struct hold *hold = request_hold_at(call, request->next);
 		bool keep = false;
 
@@ -43,11 +43,11 @@ static void send_results(struct call *call)
 			struct address address = request_address(request, request->next);
 
 			dropped_hold_json(call_item(call),
-					  request->wishes[request->next.wish].claim, &address);
+					  request->parts[request->next.part].selection, &address);
 		}
 		request_settle_next(call, keep);
 	}
-	if (request->next.wish < request->wish_count)
+	if (request->next.part < request->part_count)
 		call_pause(call);
 	else
 		call_end_list(call, NULL);
@@ -56,10 +56,10 @@ static void send_results(struct call *call)
 static void end_join(struct call *call)
 {
 	struct request *request = call->state;
-	bool failed_at_once = call->is_done && !request->next.wish && !request->next.offset;
+	bool failed_at_once = call->is_done && !request->next.part && !request->next.offset;
 
 	while (request->no_wait && !failed_at_once && request->has_holds &&
-	       request->next.wish < request->wish_count)
+	       request->next.part < request->part_count)
 		request_settle_next(call, true);
 	request_end(call);
 }

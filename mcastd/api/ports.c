@@ -1,16 +1,17 @@
 /* Ports: each port with its partitions and their interfaces. */
 #include "mcastd/api/methods.h"
-#include "mcastd/core/site.h"
+#include "mcastd/core/interface.h"
 #include "mcastd/edge/host.h"
 
 static json_t *interfaces_json(const struct core *core, const struct port *port, uint16_t pkey)
 {
 	json_t *names = json_array();
-	const struct site *site;
+	const struct interface *interface;
 
-	TAILQ_FOREACH(site, &core->sites, entry)
-		if (site_is_live(site) && site->port == port && site->link.mapping.pkey == pkey)
-			json_array_append_new(names, json_string(site->link.name));
+	TAILQ_FOREACH(interface, &core->interfaces, entry)
+		if (interface_is_live(interface) && interface->port == port &&
+		    interface->link.mapping.pkey == pkey)
+			json_array_append_new(names, json_string(interface->link.name));
 	return names;
 }
 

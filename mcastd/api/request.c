@@ -37,31 +37,32 @@ struct request *request_begin(struct call *call, const struct task *task, struct
 
 static struct choice choose(struct daemon *daemon, const struct terms *terms)
 {
-	struct choice choice = choose_site(&daemon->core, terms, NULL);
+	struct choice choice = choose_interface(&daemon->core, terms, NULL);
 
-	if (choice.kind == CHOICE_FOUND && !choice.site->obstacle.reason &&
-	    !choice.site->port->facts.umad_error)
+	if (choice.kind == CHOICE_FOUND && !choice.interface->obstacle.reason &&
+	    !choice.interface->port->facts.umad_error)
 		return choice;
 	host_refresh(daemon);
-	return choose_site(&daemon->core, terms, NULL);
+	return choose_interface(&daemon->core, terms, NULL);
 }
 
-static bool check_site(struct call *call, const struct site *site, const struct terms *terms,
-		       const struct address *address)
+static bool check_interface(struct call *call, const struct interface *interface,
+			    const struct terms *terms, const struct address *address)
 {
-	const char *rejection = site_rejects(site, terms, address);
+	const char *rejection = interface_rejects(interface, terms, address);
 
 	if (rejection)
-		return call_fail(call, "refused", "%s: %s", site->link.name, rejection);
-	if (job_kind_is_assigned(terms->job) && site->port && site->port->facts.umad_error)
+		return call_fail(call, "refused", "%s: %s", interface->link.name, rejection);
+	if (job_kind_is_assigned(terms->job) && interface->port &&
+	    interface->port->facts.umad_error)
 		return call_fail(call, "refused",
 				 "an assigned group needs the daemon to have access to "
 				 "umad (%s): see 'mcastctl doctor', or use a derived group",
-				 strerror(site->port->facts.umad_error));
+				 strerror(interface->port->facts.umad_error));
 	return true;
 }
 
-static bool add_wish(struct call *call, const struct terms *given, const struct range *range)
+static bool add_part(struct call *call, const struct terms *given, const struct range *range)
 {
 	struct request *request = call->state;
 	struct choice choice;
@@ -76,13 +77,14 @@ static bool add_wish(struct call *call, const struct terms *given, const struct 
 				    choice.kind == CHOICE_AMBIGUOUS ? "ambiguous-choice"
 								    : "contradictory-choice",
 				    choice.why.detail);
-	if (choice.kind == CHOICE_FOUND && !check_site(call, choice.site, &terms, &range->first))
+	if (choice.kind == CHOICE_FOUND &&
+	    !check_interface(call, choice.interface, &terms, &range->first))
 		return false;
 	/* The default may change, or become ambiguous, while the hold lasts. */
 	if (choice.kind == CHOICE_FOUND && !terms.pkey)
-		memcpy(terms.interface, choice.site->link.name, sizeof(terms.interface));
-	request->wishes[request->wish_count++] =
-		(struct wish){ claim_get(&call->daemon->core, &terms), *range };
+		memcpy(terms.interface, choice.interface->link.name, sizeof(terms.interface));
+	request->parts[request->part_count++] =
+		(struct part){ selection_get(&call->daemon->core, &terms), *range };
 	return true;
 }
 
@@ -91,22 +93,22 @@ bool request_choose(struct call *call, const struct terms *terms, const struct r
 {
 	struct request *request = call->state;
 
-	request->wishes = allocate(count, sizeof(*request->wishes));
+	request->parts = allocate(count, sizeof(*request->parts));
 	for (size_t i = 0; i < count; i++)
-		if (!add_wish(call, terms, &ranges[i]))
+		if (!add_part(call, terms, &ranges[i]))
 			return false;
 	return rights_check_room(call, request);
 }
 
 struct address request_address(const struct request *request, struct place at)
 {
-	return range_at(&request->wishes[at.wish].range, at.offset);
+	return range_at(&request->parts[at.part].range, at.offset);
 }
 
 void request_advance(const struct request *request, struct place *at)
 {
-	if (++at->offset == request->wishes[at->wish].range.count)
-		*at = (struct place){ at->wish + 1, 0 };
+	if (++at->offset == request->parts[at->part].range.count)
+		*at = (struct place){ at->part + 1, 0 };
 }
 
 bool request_hold(struct call *call)
@@ -120,11 +122,11 @@ bool request_hold(struct call *call)
 		holder_tidy(core, holder);
 		return call_fail(call, "system", "%s", cause.text);
 	}
-	for (struct place at = { 0 }; at.wish < request->wish_count;
+	for (struct place at = { 0 }; at.part < request->part_count;
 	     request_advance(request, &at)) {
 		struct address address = request_address(request, at);
-		struct hold *hold = hold_get(core, holder, request->wishes[at.wish].claim, &address,
-					     request->who.name ? (unsigned)at.wish : 0);
+		struct hold *hold = hold_get(core, holder, request->parts[at.part].selection,
+					     &address, request->who.name ? (unsigned)at.part : 0);
 
 		hold->waiters++;
 		if (hold->group->shown_reason)
@@ -140,14 +142,14 @@ struct hold *request_hold_at(const struct call *call, struct place at)
 	const struct request *request = call->state;
 	const struct core *core = &call->daemon->core;
 	struct address address = request_address(request, at);
-	const struct claim *claim = request->wishes[at.wish].claim;
-	const struct group *group = claim_group(core, claim, &address);
+	const struct selection *selection = request->parts[at.part].selection;
+	const struct group *group = selection_group(core, selection, &address);
 
 	if (group)
 		FOR_EACH_HOLD(hold, group) {
 			const struct identity *who = &hold->holder->identity;
 
-			if (hold->claim == claim && who->kind == request->who.kind &&
+			if (hold->selection == selection && who->kind == request->who.kind &&
 			    who->uid == request->who.uid && who->pid == request->who.pid &&
 			    !strcmp(who->name ? who->name : "", request->job_name))
 				return hold;
@@ -170,7 +172,7 @@ struct status request_last_status(const struct call *call, const struct hold *ho
 
 	if (status.state != STATE_JOINING || request->no_wait)
 		return status;
-	if (port_is_unheard(&call->daemon->core, hold->group->key.site->port))
+	if (port_is_unheard(&call->daemon->core, hold->group->key.interface->port))
 		return (struct status){ STATE_FAILED, REASON_SA_TIMEOUT,
 					"the SA has not answered: the subnet manager is stopped, "
 					"starting or overloaded; check it with sminfo" };
@@ -217,13 +219,13 @@ void request_end(struct call *call)
 	struct holder *holder;
 	struct cause logged;
 
-	while (request->has_holds && request->next.wish < request->wish_count)
+	while (request->has_holds && request->next.part < request->part_count)
 		request_settle_next(call, false);
 	holder = request->has_holds ? holder_find(core, &request->who) : NULL;
 	if (holder && request->is_unsaved)
 		journal_save_holder(call->daemon, holder, &logged);
 	holder_tidy(core, holder);
-	for (size_t i = 0; i < request->wish_count; i++)
-		claim_release(core, request->wishes[i].claim);
-	free(request->wishes);
+	for (size_t i = 0; i < request->part_count; i++)
+		selection_release(core, request->parts[i].selection);
+	free(request->parts);
 }

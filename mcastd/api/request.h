@@ -4,22 +4,22 @@
 #include "mcastd/api/call.h"
 #include "mcastd/core/group.h"
 
-struct wish {
-	struct claim *claim;
+struct part {
+	struct selection *selection;
 	struct range range;
 };
 
 /* One group of a request. */
 struct place {
-	size_t wish;
+	size_t part;
 	uint32_t offset;
 };
 
 struct request {
 	struct identity who;
 	char job_name[JOB_NAME_MAX + 1];
-	struct wish *wishes;
-	size_t wish_count;
+	struct part *parts;
+	size_t part_count;
 	struct place next; /* the holds from here on are still waited for */
 	bool has_holds;
 	bool no_wait;

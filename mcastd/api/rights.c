@@ -72,10 +72,10 @@ struct named_group {
 };
 
 /* Ranges may overlap, and two spellings may be one group. */
-static bool is_first_mention(struct named_group **named, const struct claim *claim,
+static bool is_first_mention(struct named_group **named, const struct selection *selection,
 			     const struct address *address)
 {
-	struct group_key key = claim_key(claim, address);
+	struct group_key key = selection_key(selection, address);
 	struct named_group *entry;
 
 	HASH_FIND(hh, *named, &key, sizeof(key), entry);
@@ -128,19 +128,19 @@ bool rights_check_room(struct call *call, const struct request *request)
 	size_t asked = 0, new_to_user = 0, new_to_daemon = 0;
 	struct named_group *named = NULL;
 
-	for (size_t i = 0; i < request->wish_count; i++)
-		asked += request->wishes[i].range.count;
+	for (size_t i = 0; i < request->part_count; i++)
+		asked += request->parts[i].range.count;
 	if (asked > limit)
 		return call_fail(call, "too-many-groups", "one request may name at most %zu groups",
 				 limit);
-	for (struct place at = { 0 }; at.wish < request->wish_count && new_to_user <= quota;
+	for (struct place at = { 0 }; at.part < request->part_count && new_to_user <= quota;
 	     request_advance(request, &at)) {
 		struct address address = request_address(request, at);
-		const struct claim *claim = request->wishes[at.wish].claim;
-		const struct group *group = claim_group(core, claim, &address);
+		const struct selection *selection = request->parts[at.part].selection;
+		const struct group *group = selection_group(core, selection, &address);
 
 		if (first_hold_of(group, request->who.uid) ||
-		    (!privileged && !is_first_mention(&named, claim, &address)))
+		    (!privileged && !is_first_mention(&named, selection, &address)))
 			continue;
 		new_to_daemon += !group;
 		new_to_user++;

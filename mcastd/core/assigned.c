@@ -28,13 +28,13 @@ void assignment_give_up(struct core *core, struct group *group)
 	guard_note_end(core, group);
 	group_drop_old_ticket(core, group);
 	group->debt = group->suspect = false;
-	group->wished_mlid = 0;
+	group->wanted_mlid = 0;
 	assignment->stage = STAGE_NONE;
 	assignment->mgid = (struct gid){ 0 };
 	assignment->hurried_renewal = 0;
 	group_save(core, group);
 	if (may_be_listed)
-		debt_add(core, group->key.site, &old, SPACE_UDP, group->send_only);
+		debt_add(core, group->key.interface, &old, SPACE_UDP, group->send_only);
 }
 
 /* The job's record may be as old as the group that a follower no longer trusts. */
@@ -94,14 +94,14 @@ bool assignment_must_withdraw(const struct group *group, bool wanted)
 {
 	const struct assignment *assignment = group->assignment;
 
-	if (!assignment->published || !port_can_ask(group->key.site->port))
+	if (!assignment->published || !port_can_ask(group->key.interface->port))
 		return false;
 	return !wanted || group->stale || assignment->stage == STAGE_NONE;
 }
 
 bool assignment_lacks_umad(struct group *group)
 {
-	int error = group->key.site->port->facts.umad_error;
+	int error = group->key.interface->port->facts.umad_error;
 	struct verdict verdict;
 
 	if (!error)
@@ -192,8 +192,8 @@ struct service_record assignment_request(struct core *core, struct group *group)
 	struct service_record wanted;
 
 	if (group->errand == ERRAND_PUBLISH) {
-		record->owner = group->key.site->port->facts.gid;
-		record->pkey = group->key.site->link.mapping.pkey;
+		record->owner = group->key.interface->port->facts.gid;
+		record->pkey = group->key.interface->link.mapping.pkey;
 		record->mgid = assignment->mgid;
 		record->stamp = larger(core->now, record->stamp + 1);
 		if (!assignment->published) {
@@ -204,7 +204,7 @@ struct service_record assignment_request(struct core *core, struct group *group)
 	wanted = *record;
 	wanted.name = group->key.mgid;
 	if (group->errand == ERRAND_LOOK_UP || group->errand == ERRAND_FIND_RIVALS) {
-		wanted.pkey = group->key.site->link.mapping.pkey;
+		wanted.pkey = group->key.interface->link.mapping.pkey;
 		wanted.mgid =
 			group->errand == ERRAND_LOOK_UP ? (struct gid){ 0 } : assignment->mgid;
 	}
@@ -273,7 +273,7 @@ static void take_look_up(struct core *core, struct group *group, const struct sa
 {
 	struct assignment *assignment = group->assignment;
 	const struct service_record *found = reply->count ? reply->services : NULL;
-	const char *interface = group->key.site->link.name;
+	const char *name = group->key.interface->link.name;
 
 	if (reply->count > 1) {
 		let_go(core, group,
@@ -301,7 +301,7 @@ static void take_look_up(struct core *core, struct group *group, const struct sa
 				  "no owner has published this job's group in the partition of %s: "
 				  "run 'alloc "
 				  "--assigned' on one node, with the same user and job name",
-				  interface));
+				  name));
 	} else if (group->member) {
 		let_go(core, group, verdict_of(REASON_NONE, "the owner has a new group"));
 	} else if (!is_alive(assignment, found)) {
@@ -351,14 +351,15 @@ static void take_lost_group(struct core *core, struct group *group, const struct
 static void take_inspection(struct core *core, struct group *group, const struct sa_reply *reply)
 {
 	const struct group_record *record = reply_group(reply);
-	const struct site *site = group->key.site;
+	const struct interface *interface = group->key.interface;
 	struct evidence evidence = {
-		.link = &site->link,
-		.port = &site->port->facts,
+		.link = &interface->link,
+		.port = &interface->port->facts,
 		.space = SPACE_UDP,
 		.mgid = &group->assignment->mgid,
 		.asked_sa = true,
-		.broadcast = site->readiness.has_broadcast ? &site->readiness.broadcast : NULL,
+		.broadcast =
+			interface->readiness.has_broadcast ? &interface->readiness.broadcast : NULL,
 		.record = record,
 	};
 	struct verdict verdict;
@@ -416,7 +417,7 @@ void assignments_run(struct core *core)
 		struct group *group = assignment->group;
 
 		if (group->phase > PHASE_JOINED || !group_is_wanted(group) ||
-		    group->key.site->port->facts.umad_error ||
+		    group->key.interface->port->facts.umad_error ||
 		    !core_is_due(core, assignment->due_at))
 			continue;
 		group->errand = group->member ? ERRAND_CHECK : ERRAND_LOOK_UP;
@@ -429,7 +430,8 @@ bool assignment_holding(const struct core *core, const struct port *port, const 
 	const struct assignment *assignment;
 
 	TAILQ_FOREACH(assignment, &core->assignments, entry)
-		if (assignment->group->key.site->port == port && gid_equal(&assignment->mgid, mgid))
+		if (assignment->group->key.interface->port == port &&
+		    gid_equal(&assignment->mgid, mgid))
 			return true;
 	return false;
 }

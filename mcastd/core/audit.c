@@ -1,10 +1,10 @@
 #include "mcastd/core/audit.h"
 
 #include "mcastd/core/group.h"
+#include "mcastd/core/interface.h"
 #include "mcastd/core/machine.h"
 #include "mcastd/core/query.h"
 #include "mcastd/core/readiness.h"
-#include "mcastd/core/site.h"
 
 #define RETRY_MIN (10 * SECOND)
 
@@ -14,7 +14,7 @@ static const uint8_t join_states[] = { JOIN_FULL, JOIN_SEND_ONLY, JOIN_FULL | JO
 static void doubt(struct core *core, struct group *group)
 {
 	core->counters.silent_losses++;
-	readiness_distrust(group->key.site);
+	readiness_distrust(group->key.interface);
 	if (group_is_perishable(group)) {
 		group_lose(core, group);
 	} else {
@@ -28,18 +28,18 @@ static void doubt(struct core *core, struct group *group)
 static bool any_unseen(const struct core *core, const struct port *port, uint8_t join_state)
 {
 	FOR_EACH_GROUP(group, core)
-		if (group->unseen && group->key.site->port == port &&
+		if (group->unseen && group->key.interface->port == port &&
 		    (group_join_state(group) & join_state))
 			return true;
 	return false;
 }
 
-static void tick_off(struct core *core, struct site *site, const struct group_record *record,
-		     uint8_t join_state)
+static void tick_off(struct core *core, struct interface *interface,
+		     const struct group_record *record, uint8_t join_state)
 {
 	for (enum space space = SPACE_IPOIB; space <= SPACE_UDP; space++) {
-		struct group *group =
-			group_find(core, &(struct group_key){ site, record->mgid, space, false });
+		struct group *group = group_find(
+			core, &(struct group_key){ interface, record->mgid, space, false });
 
 		if (group && (group_join_state(group) & join_state) &&
 		    group->attachment.mlid == record->mlid)
@@ -62,7 +62,7 @@ static void ask_from(struct core *core, struct port *port, size_t step)
 		}
 	core->counters.audits++;
 	FOR_EACH_GROUP(group, core)
-		if (group->unseen && group->key.site->port == port)
+		if (group->unseen && group->key.interface->port == port)
 			doubt(core, group);
 }
 
@@ -71,7 +71,7 @@ static void take_memberships(struct core *core, const struct query *query,
 {
 	uint8_t join_state = query->request.join_state;
 	struct port *port = query->port;
-	struct site *site;
+	struct interface *interface;
 	size_t step = 0;
 
 	port->audit_query = NULL;
@@ -81,9 +81,9 @@ static void take_memberships(struct core *core, const struct query *query,
 		port->audit_at = smaller(port->audit_at, core->now + core_jitter(core, retry));
 		return;
 	}
-	TAILQ_FOREACH(site, &core->sites, entry)
-		for (size_t i = 0; site->port == port && i < reply->count; i++)
-			tick_off(core, site, &reply->groups[i], join_state);
+	TAILQ_FOREACH(interface, &core->interfaces, entry)
+		for (size_t i = 0; interface->port == port && i < reply->count; i++)
+			tick_off(core, interface, &reply->groups[i], join_state);
 	while (step < COUNT_OF(join_states) && join_states[step] != join_state)
 		step++;
 	ask_from(core, port, step + 1);
@@ -92,7 +92,7 @@ static void take_memberships(struct core *core, const struct query *query,
 static void begin(struct core *core, struct port *port)
 {
 	FOR_EACH_GROUP(group, core) {
-		if (group->key.site->port != port)
+		if (group->key.interface->port != port)
 			continue;
 		group->unseen = group->phase == PHASE_JOINED && !group->assignment;
 		if (group->assignment && group->phase == PHASE_JOINED)
@@ -104,10 +104,10 @@ static void begin(struct core *core, struct port *port)
 
 static bool holds_something(const struct core *core, const struct port *port)
 {
-	const struct site *site;
+	const struct interface *interface;
 
-	TAILQ_FOREACH(site, &core->sites, entry)
-		if (site->port == port && site->counts[PHASE_JOINED])
+	TAILQ_FOREACH(interface, &core->interfaces, entry)
+		if (interface->port == port && interface->counts[PHASE_JOINED])
 			return true;
 	return false;
 }

@@ -1,43 +1,45 @@
 #include "mcastd/core/choice.h"
 
-#include "mcastd/core/site.h"
+#include "mcastd/core/interface.h"
 
-static bool is_candidate(const struct site *site, uint16_t pkey, const struct port *only_port)
+static bool is_candidate(const struct interface *interface, uint16_t pkey,
+			 const struct port *only_port)
 {
-	if (!site_is_live(site) || site_is_roce(site) || site->link.is_enslaved ||
-	    (only_port && site->port != only_port))
+	if (!interface_is_live(interface) || interface_is_roce(interface) ||
+	    interface->link.is_enslaved || (only_port && interface->port != only_port))
 		return false;
-	return pkey ? site->link.mapping.pkey == pkey : !site->link.is_child;
+	return pkey ? interface->link.mapping.pkey == pkey : !interface->link.is_child;
 }
 
 static size_t count_candidates(const struct core *core, uint16_t pkey, const struct port *only_port,
-			       struct site **last)
+			       struct interface **last)
 {
-	struct site *site;
+	struct interface *interface;
 	size_t count = 0;
 
-	TAILQ_FOREACH(site, &core->sites, entry)
-		if (is_candidate(site, pkey, only_port)) {
-			*last = site;
+	TAILQ_FOREACH(interface, &core->interfaces, entry)
+		if (is_candidate(interface, pkey, only_port)) {
+			*last = interface;
 			count++;
 		}
 	return count;
 }
 
 /* Lists the candidates, or else every interface. */
-static void list_sites(const struct core *core, bool only_candidates, uint16_t pkey,
-		       struct verdict *why)
+static void list_interfaces(const struct core *core, bool only_candidates, uint16_t pkey,
+			    struct verdict *why)
 {
-	const struct site *site;
+	const struct interface *interface;
 	size_t listed = 0;
 
-	TAILQ_FOREACH(site, &core->sites, entry)
-		if (only_candidates ? is_candidate(site, pkey, NULL) : site_is_live(site))
+	TAILQ_FOREACH(interface, &core->interfaces, entry)
+		if (only_candidates ? is_candidate(interface, pkey, NULL)
+				    : interface_is_live(interface))
 			text_append(why->detail, sizeof(why->detail), "%s%s (0x%04x)",
 				    listed++	      ? ", "
 				    : only_candidates ? "; candidates: "
 						      : "; this host has ",
-				    site->link.name, site->link.mapping.pkey);
+				    interface->link.name, interface->link.mapping.pkey);
 	if (!listed && !only_candidates)
 		text_append(why->detail, sizeof(why->detail), "%s",
 			    TAILQ_EMPTY(&core->ports)
@@ -47,20 +49,20 @@ static void list_sites(const struct core *core, bool only_candidates, uint16_t p
 
 static void choose_by_name(const struct core *core, uint16_t pkey, struct choice *choice)
 {
-	struct site *site = site_named(core, choice->name);
+	struct interface *interface = interface_named(core, choice->name);
 
-	if (!site) {
+	if (!interface) {
 		choice->kind = CHOICE_MISSING;
 		choice->why = verdict_of(REASON_NO_INTERFACE,
 					 "no IPoIB or RoCE interface is named %s", choice->name);
-		list_sites(core, false, 0, &choice->why);
-	} else if (pkey && site->link.mapping.pkey != pkey) {
+		list_interfaces(core, false, 0, &choice->why);
+	} else if (pkey && interface->link.mapping.pkey != pkey) {
 		choice->kind = CHOICE_CONTRADICTORY;
 		choice->why = verdict_of(REASON_NO_PKEY, "%s is in partition 0x%04x, not 0x%04x",
-					 choice->name, site->link.mapping.pkey, pkey);
-		list_sites(core, true, pkey, &choice->why);
+					 choice->name, interface->link.mapping.pkey, pkey);
+		list_interfaces(core, true, pkey, &choice->why);
 	} else {
-		choice->site = site;
+		choice->interface = interface;
 	}
 }
 
@@ -75,15 +77,15 @@ static void explain_missing(const struct core *core, uint16_t pkey, struct choic
 				   pkey, pkey, pkey);
 	else
 		choice->why = verdict_of(REASON_NO_INTERFACE, "there is no parent IPoIB interface");
-	list_sites(core, false, 0, &choice->why);
+	list_interfaces(core, false, 0, &choice->why);
 }
 
-struct choice choose_site(const struct core *core, const struct terms *terms,
-			  const struct site *current)
+struct choice choose_interface(const struct core *core, const struct terms *terms,
+			       const struct interface *current)
 {
-	const struct site *usual = site_named(core, core->settings.interface);
+	const struct interface *usual = interface_named(core, core->settings.interface);
 	struct choice choice = { .name = terms->interface };
-	struct site *found = NULL;
+	struct interface *found = NULL;
 	size_t count;
 
 	if (!*choice.name && !terms->pkey)
@@ -97,9 +99,9 @@ struct choice choose_site(const struct core *core, const struct terms *terms,
 		explain_missing(core, terms->pkey, &choice);
 	} else if (count == 1 ||
 		   (usual && count_candidates(core, terms->pkey, usual->port, &found) == 1)) {
-		choice.site = found;
+		choice.interface = found;
 	} else if (current && is_candidate(current, terms->pkey, NULL)) {
-		choice.site = site_named(core, current->link.name);
+		choice.interface = interface_named(core, current->link.name);
 	} else {
 		choice.kind = CHOICE_AMBIGUOUS;
 		choice.why =
@@ -107,15 +109,15 @@ struct choice choose_site(const struct core *core, const struct terms *terms,
 				   "%zu interfaces fit: name one with -i, or with 'interface =' in "
 				   "the configuration",
 				   count);
-		list_sites(core, true, terms->pkey, &choice.why);
+		list_interfaces(core, true, terms->pkey, &choice.why);
 	}
 	return choice;
 }
 
-const char *site_rejects(const struct site *site, const struct terms *terms,
-			 const struct address *address)
+const char *interface_rejects(const struct interface *interface, const struct terms *terms,
+			      const struct address *address)
 {
-	if (!site_is_roce(site))
+	if (!interface_is_roce(interface))
 		return NULL;
 	if (job_kind_is_assigned(terms->job))
 		return "RoCE has no SA to assign a group: use a derived one, with --ipv4";
@@ -125,7 +127,7 @@ const char *site_rejects(const struct site *site, const struct terms *terms,
 		return "RoCE has only the udp space";
 	if (terms->rate || terms->mtu)
 		return "RoCE has no SA to set a group's rate or MTU";
-	if (address->kind == ADDRESS_IPV6 && site->link.mapping.layer == LINK_ROCE_V2)
+	if (address->kind == ADDRESS_IPV6 && interface->link.mapping.layer == LINK_ROCE_V2)
 		return "rdma_cm joins only IPv4 groups on RoCE v2: give one, or --ipv4 for a job";
 	return NULL;
 }

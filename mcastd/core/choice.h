@@ -7,15 +7,15 @@ enum choice_kind { CHOICE_FOUND, CHOICE_MISSING, CHOICE_AMBIGUOUS, CHOICE_CONTRA
 
 struct choice {
 	enum choice_kind kind;
-	struct site *site;
+	struct interface *interface;
 	const char *name; /* that was asked for, or the default, or "" */
 	struct verdict why; /* unless it was found */
 };
 
 /* CURRENT, which may be NULL, stays the choice when a second candidate appears. */
-struct choice choose_site(const struct core *core, const struct terms *terms,
-			  const struct site *current);
+struct choice choose_interface(const struct core *core, const struct terms *terms,
+			       const struct interface *current);
 
-/* Why the site can never hold such a group, or NULL. */
-const char *site_rejects(const struct site *site, const struct terms *terms,
-			 const struct address *address);
+/* Why the interface can never hold such a group, or NULL. */
+const char *interface_rejects(const struct interface *interface, const struct terms *terms,
+			      const struct address *address);

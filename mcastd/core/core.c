@@ -9,12 +9,12 @@
 #include "mcastd/core/group.h"
 #include "mcastd/core/guard.h"
 #include "mcastd/core/holds.h"
+#include "mcastd/core/interface.h"
 #include "mcastd/core/join.h"
 #include "mcastd/core/leave.h"
 #include "mcastd/core/mlid.h"
 #include "mcastd/core/query.h"
 #include "mcastd/core/readiness.h"
-#include "mcastd/core/site.h"
 #include "mcastd/core/strays.h"
 
 void core_init(struct core *core, const struct core_actions *actions, void *context, uint64_t seed)
@@ -26,8 +26,8 @@ void core_init(struct core *core, const struct core_actions *actions, void *cont
 		.next_expiry = NEVER,
 	};
 	TAILQ_INIT(&core->ports);
-	TAILQ_INIT(&core->sites);
-	TAILQ_INIT(&core->claims);
+	TAILQ_INIT(&core->interfaces);
+	TAILQ_INIT(&core->selections);
 	TAILQ_INIT(&core->assignments);
 	TAILQ_INIT(&core->feed);
 	TAILQ_INIT(&core->graveyard);
@@ -38,7 +38,7 @@ void core_free(struct core *core)
 {
 	holds_free(core);
 	groups_free(core);
-	sites_free(core);
+	interfaces_free(core);
 }
 
 bool core_is_due(struct core *core, usec when)
@@ -53,19 +53,19 @@ usec core_jitter(struct core *core, usec delay)
 	return delay * 3 / 4 + random_next(&core->random) % (delay / 2 + 1);
 }
 
-static bool any_site_has(const struct core *core, enum phase first, enum phase last)
+static bool any_interface_has(const struct core *core, enum phase first, enum phase last)
 {
-	const struct site *site;
+	const struct interface *interface;
 
-	TAILQ_FOREACH(site, &core->sites, entry)
-		if (site_count(site, first, last))
+	TAILQ_FOREACH(interface, &core->interfaces, entry)
+		if (interface_count(interface, first, last))
 			return true;
 	return false;
 }
 
 bool core_is_busy(const struct core *core)
 {
-	return any_site_has(core, PHASE_PAUSE, PHASE_LEAVING);
+	return any_interface_has(core, PHASE_PAUSE, PHASE_LEAVING);
 }
 
 bool core_is_leaving(const struct core *core)
@@ -76,19 +76,19 @@ bool core_is_leaving(const struct core *core)
 	TAILQ_FOREACH(assignment, &core->assignments, entry)
 		if (!assignment->group->holds && assignment->published)
 			return true;
-	return guards_delay_a_leave(core) || any_site_has(core, PHASE_LEAVE, PHASE_LEAVE) ||
-	       any_site_has(core, PHASE_LEAVING, PHASE_LEAVING);
+	return guards_delay_a_leave(core) || any_interface_has(core, PHASE_LEAVE, PHASE_LEAVE) ||
+	       any_interface_has(core, PHASE_LEAVING, PHASE_LEAVING);
 }
 
 static struct group *next_to_send(struct core *core, const struct port *port)
 {
-	struct site *site;
+	struct interface *interface;
 
-	for (enum phase phase = PHASE_RECLAIM_URGENT; phase <= PHASE_CLAIM; phase++)
-		TAILQ_FOREACH(site, &core->sites, entry)
-			if (site->port == port && site->counts[phase] &&
-			    readiness_allows(core, site, phase))
-				return TAILQ_FIRST(&site->queues[phase]);
+	for (enum phase phase = PHASE_SET_OLD_URGENT; phase <= PHASE_SET_NEW; phase++)
+		TAILQ_FOREACH(interface, &core->interfaces, entry)
+			if (interface->port == port && interface->counts[phase] &&
+			    readiness_allows(core, interface, phase))
+				return TAILQ_FIRST(&interface->queues[phase]);
 	return NULL;
 }
 
@@ -103,25 +103,25 @@ static void send_requests(struct core *core, struct port *port)
 		else if (group->phase == PHASE_JOIN || group->phase == PHASE_JOIN_URGENT)
 			join_send(core, group);
 		else
-			mlid_claim(core, group);
+			mlid_send_set(core, group);
 	}
 }
 
 static void run_port(struct core *core, struct port *port)
 {
-	struct site *site;
+	struct interface *interface;
 
 	queries_run(core, port);
 	leaves_run(core, port);
-	TAILQ_FOREACH(site, &core->sites, entry) {
-		if (site->port != port)
+	TAILQ_FOREACH(interface, &core->interfaces, entry) {
+		if (interface->port != port)
 			continue;
-		joins_expire(core, site);
-		failures_run(core, site);
-		guards_run(core, site);
-		readiness_run(core, site);
-		mlids_place(core, site);
-		strays_run(core, site);
+		joins_expire(core, interface);
+		failures_run(core, interface);
+		guards_run(core, interface);
+		readiness_run(core, interface);
+		mlids_place(core, interface);
+		strays_run(core, interface);
 	}
 	audit_run(core, port);
 	send_requests(core, port);
@@ -149,6 +149,6 @@ usec core_run(struct core *core)
 			run_port(core, port);
 	} while (activity(core) != before);
 	feed_bury(core);
-	sites_collect(core);
+	interfaces_collect(core);
 	return core->wake_at;
 }

@@ -4,8 +4,9 @@
 #include "mcastd/core/model.h"
 
 struct core_actions {
-	/* 0 if rdma_cm has what it needs from IPoIB to join on the site; otherwise an errno. */
-	int (*probe)(void *context, struct site *site);
+	/* 0 if rdma_cm has what it needs from IPoIB to join on the interface; otherwise an errno.
+	 */
+	int (*probe)(void *context, struct interface *interface);
 
 	/* Starts a join. The outcome comes later, to core_joined or core_join_error. */
 	int (*join)(void *context, struct group *group, const struct gid *mgid, bool send_only,
@@ -22,7 +23,7 @@ struct core_actions {
 	void (*save_group)(void *context, const struct group *group);
 	void (*forget_group)(void *context, const struct group *group);
 
-	void (*close_site)(void *context, struct site *site);
+	void (*close_interface)(void *context, struct interface *interface);
 	void (*close_holder)(void *context, struct holder *holder);
 };
 
@@ -50,8 +51,8 @@ struct core {
 	bool link_assigned_ended; /* some such membership has, in this run: see guard.h */
 
 	TAILQ_HEAD(, port) ports;
-	TAILQ_HEAD(, site) sites;
-	TAILQ_HEAD(, claim) claims;
+	TAILQ_HEAD(, interface) interfaces;
+	TAILQ_HEAD(, selection) selections;
 	TAILQ_HEAD(, assignment) assignments;
 	struct group *groups;
 	struct holder *holders;

@@ -73,7 +73,7 @@ static void take_answer(struct core *core, struct group *group, enum errand erra
 /* Returns whether to give the errand up. */
 static bool take_silence(struct core *core, struct group *group, enum errand errand)
 {
-	readiness_distrust(group->key.site);
+	readiness_distrust(group->key.interface);
 	if (errand == ERRAND_DIAGNOSE) {
 		failure_unanswered(core, group);
 		return true;
@@ -121,5 +121,5 @@ void errand_send(struct core *core, struct group *group)
 	if (group->assignment)
 		request.service = assignment_request(core, group);
 	group_enter(core, group, PHASE_ASKING);
-	query_start(core, group->key.site->port, QUERY_PACED, &request, take_reply, group);
+	query_start(core, group->key.interface->port, QUERY_PACED, &request, take_reply, group);
 }

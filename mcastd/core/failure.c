@@ -5,9 +5,9 @@
 #include "mcastd/core/feed.h"
 #include "mcastd/core/group.h"
 #include "mcastd/core/holds.h"
+#include "mcastd/core/interface.h"
 #include "mcastd/core/machine.h"
 #include "mcastd/core/readiness.h"
-#include "mcastd/core/site.h"
 #include "mcastd/core/table.h"
 
 #include <errno.h>
@@ -22,16 +22,18 @@
 #define GATHER (500 * MS)
 #define FEW 4
 
-/* All failed groups of a site are retried in one round, so that they can share their queries. */
+/* All failed groups of an interface are retried in one round, so that they can share their queries.
+ */
 static void back_off(struct core *core, struct group *group, const struct verdict *verdict)
 {
-	struct site *site = group->key.site;
+	struct interface *interface = group->key.interface;
 	bool is_news = group->reason != verdict->reason;
 
-	if (!site->counts[PHASE_BACKOFF] || (is_news && site->retry_delay > RETRY_FIRST)) {
-		if (is_news || !site->retry_delay)
-			site->retry_delay = RETRY_FIRST;
-		site->retry_at = core->now + core_jitter(core, site->retry_delay);
+	if (!interface->counts[PHASE_BACKOFF] ||
+	    (is_news && interface->retry_delay > RETRY_FIRST)) {
+		if (is_news || !interface->retry_delay)
+			interface->retry_delay = RETRY_FIRST;
+		interface->retry_at = core->now + core_jitter(core, interface->retry_delay);
 	}
 	if (!is_news && group->holds && group->detail &&
 	    strcmp(group->detail, verdict->detail) != 0)
@@ -51,25 +53,26 @@ static bool try_again_soon(struct core *core, struct group *group)
 
 void failure_unanswered(struct core *core, struct group *group)
 {
-	struct verdict verdict = diagnose_silence(&group->key.site->port->facts);
+	struct verdict verdict = diagnose_silence(&group->key.interface->port->facts);
 
-	readiness_distrust(group->key.site);
+	readiness_distrust(group->key.interface);
 	back_off(core, group, &verdict);
 }
 
 static struct evidence gather(const struct group *group, const struct group_record *record)
 {
-	const struct site *site = group->key.site;
+	const struct interface *interface = group->key.interface;
 
 	return (struct evidence){
-		.link = &site->link,
-		.port = &site->port->facts,
+		.link = &interface->link,
+		.port = &interface->port->facts,
 		.space = group->key.space,
 		.mgid = &group->key.mgid,
-		.asked_sa = site_uses_sa(site),
-		.broadcast = site->readiness.has_broadcast ? &site->readiness.broadcast : NULL,
+		.asked_sa = interface_uses_sa(interface),
+		.broadcast =
+			interface->readiness.has_broadcast ? &interface->readiness.broadcast : NULL,
 		.record = record,
-		.has_set = group->claimed,
+		.has_set = group->has_set,
 		.set_outcome = group->set_outcome,
 		.set_status = group->set_status,
 	};
@@ -88,10 +91,10 @@ void failure_explain(struct core *core, struct group *group, const struct group_
 
 	if (unexplained && rests_on_record(group->reason)) {
 		group_set_verdict(group, NULL); /* the cause has gone */
-		group->claimed = false;
+		group->has_set = false;
 		group->attempts = 0;
 		group_enter(core, group, PHASE_IDLE);
-	} else if (unexplained && evidence.asked_sa && !group->claimed && !group->reason) {
+	} else if (unexplained && evidence.asked_sa && !group->has_set && !group->reason) {
 		group->needs_status = true;
 		group_enter(core, group, PHASE_IDLE);
 	} else if (!unexplained || group->reason || !try_again_soon(core, group)) {
@@ -113,7 +116,7 @@ bool failure_stands(struct core *core, struct group *group)
 
 void failure_of_check(struct core *core, struct group *group)
 {
-	group->claimed = true;
+	group->has_set = true;
 	group_enter(core, group, PHASE_DIAGNOSE);
 }
 
@@ -135,7 +138,7 @@ static void fail_assigned_job(struct core *core, struct group *group, bool refus
 	struct evidence evidence = gather(group, NULL);
 	struct verdict verdict = diagnose_assignment_refusal(&evidence);
 
-	readiness_distrust(group->key.site);
+	readiness_distrust(group->key.interface);
 	group_lose(core, group);
 	if (assignment_awaits_record(group) || !refused || try_again_soon(core, group))
 		return;
@@ -145,7 +148,7 @@ static void fail_assigned_job(struct core *core, struct group *group, bool refus
 
 static void fail_debt(struct core *core, struct group *group, bool refused)
 {
-	readiness_distrust(group->key.site);
+	readiness_distrust(group->key.interface);
 	group->suspect = group_is_perishable(group);
 	if (try_again_soon(core, group))
 		return;
@@ -157,12 +160,12 @@ static void fail_debt(struct core *core, struct group *group, bool refused)
 
 void failure_of_join(struct core *core, struct group *group, int error)
 {
-	struct site *site = group->key.site;
+	struct interface *interface = group->key.interface;
 	bool refused = error == EINVAL || error == ETIME;
 	bool was_sent = error != EAGAIN;
 
 	/* A slow SA still makes the port a member, and EAGAIN can end a second sending. */
-	if (error != EINVAL && !group->assignment && !site_is_roce(site)) {
+	if (error != EINVAL && !group->assignment && !interface_is_roce(interface)) {
 		group->debt = true;
 		group_save(core, group);
 	}
@@ -172,9 +175,9 @@ void failure_of_join(struct core *core, struct group *group, int error)
 		fail_debt(core, group, error == EINVAL);
 	} else if (group_is_perishable(group) && was_sent) {
 		group_lose(core, group);
-	} else if (site->readiness.bypass && !site->readiness.bypass_works) {
+	} else if (interface->readiness.bypass && !interface->readiness.bypass_works) {
 		group_enter(core, group, PHASE_PAUSE);
-	} else if (refused && site_uses_sa(site)) {
+	} else if (refused && interface_uses_sa(interface)) {
 		group_enter(core, group, PHASE_DIAGNOSE);
 	} else if (error == EINVAL) {
 		failure_explain(core, group, NULL);
@@ -182,36 +185,36 @@ void failure_of_join(struct core *core, struct group *group, int error)
 		failure_unanswered(core, group);
 	}
 	group_review(core, group);
-	readiness_end_bypass(core, site);
+	readiness_end_bypass(core, interface);
 }
 
 static void retry(struct core *core, struct group *group)
 {
-	if (rests_on_record(group->reason) && site_uses_sa(group->key.site)) {
+	if (rests_on_record(group->reason) && interface_uses_sa(group->key.interface)) {
 		group_enter(core, group, PHASE_DIAGNOSE);
 		return;
 	}
-	group->claimed = false;
+	group->has_set = false;
 	group->needs_status = group->reason == REASON_MLIDS_EXHAUSTED;
 	group_resume(core, group);
 }
 
-static void diagnose_each(struct core *core, struct site *site)
+static void diagnose_each(struct core *core, struct interface *interface)
 {
-	FOR_EACH_SAFE(group, &site->queues[PHASE_DIAGNOSE], entry) {
-		group->errand = site_uses_sa(site) ? ERRAND_DIAGNOSE : ERRAND_NONE;
+	FOR_EACH_SAFE(group, &interface->queues[PHASE_DIAGNOSE], entry) {
+		group->errand = interface_uses_sa(interface) ? ERRAND_DIAGNOSE : ERRAND_NONE;
 		group_resume(core, group);
 	}
 }
 
-static void diagnose_together(struct core *core, struct site *site, usec oldest)
+static void diagnose_together(struct core *core, struct interface *interface, usec oldest)
 {
-	enum table_status status = table_fetch(core, site->port, oldest);
-	const struct sa_table *table = site->port->table;
+	enum table_status status = table_fetch(core, interface->port, oldest);
+	const struct sa_table *table = interface->port->table;
 
 	if (status == TABLE_PENDING)
 		return;
-	FOR_EACH_SAFE(group, &site->queues[PHASE_DIAGNOSE], entry) {
+	FOR_EACH_SAFE(group, &interface->queues[PHASE_DIAGNOSE], entry) {
 		if (status == TABLE_FAILED)
 			failure_unanswered(core, group);
 		else if (group->since <= table->asked_at)
@@ -220,35 +223,35 @@ static void diagnose_together(struct core *core, struct site *site, usec oldest)
 	}
 }
 
-void failures_run(struct core *core, struct site *site)
+void failures_run(struct core *core, struct interface *interface)
 {
 	struct group *group;
 
-	while ((group = TAILQ_FIRST(&site->queues[PHASE_PAUSE])) &&
+	while ((group = TAILQ_FIRST(&interface->queues[PHASE_PAUSE])) &&
 	       core_is_due(core, group->since + PAUSE)) {
-		group->claimed = false;
+		group->has_set = false;
 		group_resume(core, group);
 	}
-	if (site->counts[PHASE_BACKOFF] && core_is_due(core, site->retry_at)) {
-		site->retry_delay = smaller(site->retry_delay * 3 / 2, RETRY_LAST);
-		FOR_EACH_SAFE(failed, &site->queues[PHASE_BACKOFF], entry)
+	if (interface->counts[PHASE_BACKOFF] && core_is_due(core, interface->retry_at)) {
+		interface->retry_delay = smaller(interface->retry_delay * 3 / 2, RETRY_LAST);
+		FOR_EACH_SAFE(failed, &interface->queues[PHASE_BACKOFF], entry)
 			retry(core, failed);
 	}
-	group = TAILQ_FIRST(&site->queues[PHASE_DIAGNOSE]);
-	if (!group || ((site_count(site, PHASE_PLACE, PHASE_CLAIM) ||
-			site_count(site, PHASE_ASKING, PHASE_JOINING)) &&
+	group = TAILQ_FIRST(&interface->queues[PHASE_DIAGNOSE]);
+	if (!group || ((interface_count(interface, PHASE_PLACE, PHASE_SET_NEW) ||
+			interface_count(interface, PHASE_ASKING, PHASE_JOINING)) &&
 		       !core_is_due(core, group->since + GATHER)))
 		return;
-	if (!site_uses_sa(site) ||
-	    (site->counts[PHASE_DIAGNOSE] <= FEW && !site->port->table_query))
-		diagnose_each(core, site);
+	if (!interface_uses_sa(interface) ||
+	    (interface->counts[PHASE_DIAGNOSE] <= FEW && !interface->port->table_query))
+		diagnose_each(core, interface);
 	else
-		diagnose_together(core, site, group->since);
+		diagnose_together(core, interface, group->since);
 }
 
 void failure_retry_now(struct core *core, struct group *group)
 {
-	group->key.site->readiness.ask_at = 0;
+	group->key.interface->readiness.ask_at = 0;
 	if (group->assignment)
 		assignment_hurry(group);
 	if (group->phase == PHASE_BACKOFF)
@@ -260,14 +263,14 @@ void failure_retry_now(struct core *core, struct group *group)
 bool hold_is_refused(const struct hold *hold)
 {
 	const struct group *group = hold->group;
-	const struct site *site = group->key.site;
+	const struct interface *interface = group->key.interface;
 	struct status status = hold_status(hold);
 
 	if (status.state != STATE_FAILED || status.reason == REASON_SA_TIMEOUT)
 		return status.state == STATE_LOST;
 	if (!hold_counts(hold))
 		return true;
-	if (site->trouble.reason)
-		return site->readiness.ask_at || !site_uses_sa(site);
+	if (interface->trouble.reason)
+		return interface->readiness.ask_at || !interface_uses_sa(interface);
 	return group->phase == PHASE_BACKOFF || group->phase == PHASE_IDLE;
 }

@@ -15,7 +15,7 @@ void failure_unanswered(struct core *core, struct group *group);
 /* Whether a Set was refused as it was last time, so that no join is worth sending. */
 bool failure_stands(struct core *core, struct group *group);
 
-void failures_run(struct core *core, struct site *site);
+void failures_run(struct core *core, struct interface *interface);
 
 /* A user asks for the group: cuts its back-off short. */
 void failure_retry_now(struct core *core, struct group *group);

@@ -109,7 +109,7 @@ void feed_bury(struct core *core)
 		unlist(core, group);
 		TAILQ_REMOVE(&core->graveyard, group, entry);
 		core->graveyard_size--;
-		group->key.site->users--;
+		group->key.interface->users--;
 		free(group);
 	}
 }

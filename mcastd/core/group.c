@@ -38,9 +38,9 @@ struct group *group_get(struct core *core, const struct group_key *key)
 	group->key = *key;
 	group->address = (struct address){ ADDRESS_MGID, key->mgid };
 	HASH_ADD(hh, core->groups, key, sizeof(*key), group);
-	TAILQ_INSERT_TAIL(&key->site->queues[PHASE_IDLE], group, entry);
-	key->site->counts[PHASE_IDLE]++;
-	key->site->users++;
+	TAILQ_INSERT_TAIL(&key->interface->queues[PHASE_IDLE], group, entry);
+	key->interface->counts[PHASE_IDLE]++;
+	key->interface->users++;
 	core->counters.groups[STATE_HIDDEN][REASON_NONE]++;
 	if (key->is_job_assigned) {
 		group->assignment = allocate(1, sizeof(*group->assignment));
@@ -52,8 +52,8 @@ struct group *group_get(struct core *core, const struct group_key *key)
 
 static void dequeue(struct group *group)
 {
-	TAILQ_REMOVE(&group->key.site->queues[group->phase], group, entry);
-	group->key.site->counts[group->phase]--;
+	TAILQ_REMOVE(&group->key.interface->queues[group->phase], group, entry);
+	group->key.interface->counts[group->phase]--;
 }
 
 static void take_out(struct core *core, struct group *group)
@@ -75,15 +75,15 @@ static void take_out(struct core *core, struct group *group)
 /* Sites in one partition of one port share a key in the saved state. */
 static void forget(struct core *core, const struct group *group)
 {
-	const struct site *own = group->key.site;
+	const struct interface *own = group->key.interface;
 	struct group_key key = group->key;
 
 	core->actions->forget_group(core->context, group);
-	TAILQ_FOREACH(key.site, &core->sites, entry) {
+	TAILQ_FOREACH(key.interface, &core->interfaces, entry) {
 		struct group *twin;
 
-		if (key.site == own || key.site->port_guid != own->port_guid ||
-		    key.site->link.mapping.pkey != own->link.mapping.pkey)
+		if (key.interface == own || key.interface->port_guid != own->port_guid ||
+		    key.interface->link.mapping.pkey != own->link.mapping.pkey)
 			continue;
 		twin = group_find(core, &key);
 		if (twin && twin->saved)
@@ -111,10 +111,10 @@ static uint32_t mgid_hash(const struct group *group)
 	return (uint32_t)hash_bytes(&group->key.mgid, sizeof(group->key.mgid));
 }
 
-void group_wish(struct group *group, uint16_t mlid)
+void group_want_mlid(struct group *group, uint16_t mlid)
 {
-	group->wished_mlid = mlid;
-	group->wish_for = mgid_hash(group);
+	group->wanted_mlid = mlid;
+	group->wanted_for = mgid_hash(group);
 }
 
 static void inherit_assignment(struct assignment *heir, const struct assignment *old)
@@ -148,14 +148,14 @@ void group_start_history(struct group *group, const struct group *predecessor)
 	else
 		group->lost =
 			group_is_perishable(group) && (predecessor->lost || group->generation);
-	if (!group->member && !group->wished_mlid) {
-		group->wished_mlid = predecessor->wished_mlid;
-		group->wish_for = predecessor->wish_for;
+	if (!group->member && !group->wanted_mlid) {
+		group->wanted_mlid = predecessor->wanted_mlid;
+		group->wanted_for = predecessor->wanted_for;
 		group->attachment = predecessor->attachment;
 	}
 	/* A stand-in only passes the wish on. */
-	if (group->key.site->link.index && group->wish_for != mgid_hash(group))
-		group->wished_mlid = 0;
+	if (group->key.interface->link.index && group->wanted_for != mgid_hash(group))
+		group->wanted_mlid = 0;
 }
 
 void group_enter(struct core *core, struct group *group, enum phase phase)
@@ -163,8 +163,8 @@ void group_enter(struct core *core, struct group *group, enum phase phase)
 	if (group->phase == phase)
 		return;
 	dequeue(group);
-	TAILQ_INSERT_TAIL(&group->key.site->queues[phase], group, entry);
-	group->key.site->counts[phase]++;
+	TAILQ_INSERT_TAIL(&group->key.interface->queues[phase], group, entry);
+	group->key.interface->counts[phase]++;
 	group->phase = (uint8_t)phase;
 	group->since = core->now;
 	group->unseen = false;
@@ -184,7 +184,7 @@ bool group_is_perishable(const struct group *group)
 bool group_matches(const struct group *group, const struct group_record *record, uint16_t mlid)
 {
 	return record->mlid == mlid &&
-	       (record->pkey | PKEY_FULL) == group->key.site->link.mapping.pkey;
+	       (record->pkey | PKEY_FULL) == group->key.interface->link.mapping.pkey;
 }
 
 struct address_text group_title(const struct group *group)
@@ -223,8 +223,8 @@ static struct status status_for(enum reason reason, const char *detail)
 
 static struct status own_obstacle(const struct hold *hold)
 {
-	const char *rejection =
-		site_rejects(hold->group->key.site, &hold->claim->terms, &hold->address);
+	const char *rejection = interface_rejects(hold->group->key.interface,
+						  &hold->selection->terms, &hold->address);
 
 	if (rejection)
 		return status_for(REASON_REFUSED, rejection);
@@ -233,15 +233,15 @@ static struct status own_obstacle(const struct hold *hold)
 
 struct status group_status(const struct group *group)
 {
-	const struct site *site = group->key.site;
+	const struct interface *interface = group->key.interface;
 	struct status status = { group->change ? STATE_LEFT : STATE_HIDDEN, REASON_NONE, NULL };
 
 	if (!group->holds)
 		return status;
 	if (group->lost)
 		return lost_status;
-	if (site->obstacle.reason)
-		return status_for(site->obstacle.reason, site->obstacle.detail);
+	if (interface->obstacle.reason)
+		return status_for(interface->obstacle.reason, interface->obstacle.detail);
 	FOR_EACH_HOLD(hold, group) {
 		status = own_obstacle(hold);
 		if (!status.reason)
@@ -251,8 +251,8 @@ struct status group_status(const struct group *group)
 		return status;
 	if (group->usable)
 		return (struct status){ STATE_JOINED, REASON_NONE, NULL };
-	if (site->trouble.reason)
-		return status_for(site->trouble.reason, site->trouble.detail);
+	if (interface->trouble.reason)
+		return status_for(interface->trouble.reason, interface->trouble.detail);
 	return status_for(group->reason, group->detail);
 }
 
@@ -260,8 +260,9 @@ struct status hold_status(const struct hold *hold)
 {
 	struct status own = own_obstacle(hold);
 
-	return own.reason && !hold->group->key.site->obstacle.reason ? own
-								     : group_status(hold->group);
+	return own.reason && !hold->group->key.interface->obstacle.reason
+		       ? own
+		       : group_status(hold->group);
 }
 
 void group_show(struct core *core, struct group *group)
@@ -281,14 +282,14 @@ void group_show(struct core *core, struct group *group)
 
 static uint32_t fingerprint(const struct group *group)
 {
-	const struct site *site = group->key.site;
+	const struct interface *interface = group->key.interface;
 	uint64_t parts[] = {
 		hash_bytes(group_mgid(group), sizeof(struct gid)),
-		site->port_guid,
+		interface->port_guid,
 		group->attachment.mlid,
 		group->attachment.qkey,
 		group->attachment.sl,
-		site->partition.index,
+		interface->partition.index,
 		group->assignment ? group->assignment->record.birth : 0,
 	};
 
@@ -321,7 +322,7 @@ void group_confirm(struct core *core, struct group *group)
 	group->doubted = false;
 	group->attempts = 0;
 	group->confirmed_mlid = group->attachment.mlid;
-	group_wish(group, group->attachment.mlid);
+	group_want_mlid(group, group->attachment.mlid);
 	group_set_verdict(group, NULL);
 	if (!group->generation || group->fingerprint != now_attached) {
 		group->generation++;

@@ -26,7 +26,7 @@ struct group *group_get(struct core *core, const struct group_key *key);
 void group_destroy(struct core *core, struct group *group);
 void groups_free(struct core *core);
 
-/* For a group that gets its first hold. PREDECESSOR, if any, had that hold on another site. */
+/* For a group that gets its first hold. PREDECESSOR, if any, had that hold on another interface. */
 void group_start_history(struct group *group, const struct group *predecessor);
 
 void group_enter(struct core *core, struct group *group, enum phase phase);
@@ -45,7 +45,7 @@ struct address_text group_title(const struct group *group);
 
 uint8_t group_join_state(const struct group *group);
 void group_set_verdict(struct group *group, const struct verdict *verdict);
-void group_wish(struct group *group, uint16_t mlid);
+void group_want_mlid(struct group *group, uint16_t mlid);
 void group_save(struct core *core, struct group *group);
 
 struct status group_status(const struct group *group);

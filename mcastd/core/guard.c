@@ -17,7 +17,7 @@ enum phase guard_join(struct group *group, enum phase ready)
 {
 	/* An old ticket that is still there is a live one, so the tree has the MGID anyway. */
 	if (!group_is_guarded(group) || group->guard == GUARD_PASSED || group->old_ticket ||
-	    !site_uses_sa(group->key.site))
+	    !interface_uses_sa(group->key.interface))
 		return ready;
 	if (group->guard == GUARD_LISTED)
 		return PHASE_AWAIT_KERNEL;
@@ -28,7 +28,7 @@ enum phase guard_join(struct group *group, enum phase ready)
 enum phase guard_leave(struct group *group)
 {
 	if (!group_is_guarded(group) || group->guard == GUARD_PASSED ||
-	    !site_uses_sa(group->key.site))
+	    !interface_uses_sa(group->key.interface))
 		return PHASE_LEAVE;
 	group->errand = ERRAND_GUARD_LISTED;
 	return PHASE_ERRAND;
@@ -57,11 +57,11 @@ void guard_note_end(struct core *core, struct group *group)
 	core->link_assigned_ended |= group_is_guarded(group);
 }
 
-void guards_run(struct core *core, struct site *site)
+void guards_run(struct core *core, struct interface *interface)
 {
 	struct group *group;
 
-	while ((group = TAILQ_FIRST(&site->queues[PHASE_AWAIT_KERNEL])) &&
+	while ((group = TAILQ_FIRST(&interface->queues[PHASE_AWAIT_KERNEL])) &&
 	       core_is_due(core, group->since + REORDERING)) {
 		group->guard = GUARD_PASSED;
 		group_resume(core, group);
@@ -80,11 +80,11 @@ static bool has_leaver(const struct group_queue *queue)
 
 bool guards_delay_a_leave(const struct core *core)
 {
-	const struct site *site;
+	const struct interface *interface;
 
-	TAILQ_FOREACH(site, &core->sites, entry)
-		if (has_leaver(&site->queues[PHASE_ERRAND]) ||
-		    has_leaver(&site->queues[PHASE_ASKING]))
+	TAILQ_FOREACH(interface, &core->interfaces, entry)
+		if (has_leaver(&interface->queues[PHASE_ERRAND]) ||
+		    has_leaver(&interface->queues[PHASE_ASKING]))
 			return true;
 	return false;
 }

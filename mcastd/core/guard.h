@@ -24,5 +24,5 @@ void guard_answered(struct core *core, struct group *group, enum errand errand,
 /* The membership has ended, or cannot be watched. */
 void guard_note_end(struct core *core, struct group *group);
 
-void guards_run(struct core *core, struct site *site);
+void guards_run(struct core *core, struct interface *interface);
 bool guards_delay_a_leave(const struct core *core);

@@ -4,67 +4,67 @@
 #include "mcastd/core/choice.h"
 #include "mcastd/core/feed.h"
 #include "mcastd/core/group.h"
+#include "mcastd/core/interface.h"
 #include "mcastd/core/machine.h"
-#include "mcastd/core/site.h"
 
 #include <stdio.h>
 
 #define LABEL_SIZE (JOB_NAME_MAX + 1024)
 
-static struct site *select_site(struct core *core, const struct claim *claim)
+static struct interface *select_interface(struct core *core, const struct selection *selection)
 {
-	struct choice choice = choose_site(core, &claim->terms, claim->site);
+	struct choice choice = choose_interface(core, &selection->terms, selection->interface);
 
 	if (choice.kind == CHOICE_FOUND)
-		return choice.site;
-	return site_stand_in(core, choice.name, claim->terms.pkey, &choice.why);
+		return choice.interface;
+	return interface_stand_in(core, choice.name, selection->terms.pkey, &choice.why);
 }
 
-struct claim *claim_get(struct core *core, const struct terms *terms)
+struct selection *selection_get(struct core *core, const struct terms *terms)
 {
-	struct claim *claim;
+	struct selection *selection;
 
-	TAILQ_FOREACH(claim, &core->claims, entry)
-		if (terms_equal(&claim->terms, terms))
+	TAILQ_FOREACH(selection, &core->selections, entry)
+		if (terms_equal(&selection->terms, terms))
 			break;
-	if (!claim) {
-		claim = allocate(1, sizeof(*claim));
-		claim->terms = *terms;
-		claim->site = select_site(core, claim);
-		claim->site->users++;
-		TAILQ_INSERT_TAIL(&core->claims, claim, entry);
+	if (!selection) {
+		selection = allocate(1, sizeof(*selection));
+		selection->terms = *terms;
+		selection->interface = select_interface(core, selection);
+		selection->interface->users++;
+		TAILQ_INSERT_TAIL(&core->selections, selection, entry);
 	}
-	claim->users++;
-	return claim;
+	selection->users++;
+	return selection;
 }
 
-void claim_release(struct core *core, struct claim *claim)
+void selection_release(struct core *core, struct selection *selection)
 {
-	if (--claim->users)
+	if (--selection->users)
 		return;
-	claim->site->users--;
-	TAILQ_REMOVE(&core->claims, claim, entry);
-	free(claim);
+	selection->interface->users--;
+	TAILQ_REMOVE(&core->selections, selection, entry);
+	free(selection);
 }
 
-struct group_key claim_key(const struct claim *claim, const struct address *address)
+struct group_key selection_key(const struct selection *selection, const struct address *address)
 {
-	const struct mapping *mapping = &claim->site->link.mapping;
-	enum space space = address_space(address, claim->terms.space, mapping->layer);
-	bool assigned = job_kind_is_assigned(claim->terms.job);
+	const struct mapping *mapping = &selection->interface->link.mapping;
+	enum space space = address_space(address, selection->terms.space, mapping->layer);
+	bool assigned = job_kind_is_assigned(selection->terms.job);
 
 	return (struct group_key){
-		.site = claim->site,
+		.interface = selection->interface,
 		.mgid = assigned ? address->value : mgid_map(address, space, mapping),
 		.space = space,
 		.is_job_assigned = assigned,
 	};
 }
 
-struct group *claim_group(const struct core *core, const struct claim *claim,
-			  const struct address *address)
+struct group *selection_group(const struct core *core, const struct selection *selection,
+			      const struct address *address)
 {
-	struct group_key key = claim_key(claim, address);
+	struct group_key key = selection_key(selection, address);
 
 	return group_find(core, &key);
 }
@@ -78,7 +78,7 @@ static void holds_changed(struct core *core, struct group *group)
 
 static void attach(struct core *core, struct hold *hold, struct group *predecessor)
 {
-	struct group_key key = claim_key(hold->claim, &hold->address);
+	struct group_key key = selection_key(hold->selection, &hold->address);
 	struct group *group = group_get(core, &key);
 	struct hold **end = &group->holds;
 	bool was_lost = group->lost;
@@ -94,7 +94,7 @@ static void attach(struct core *core, struct hold *hold, struct group *predecess
 	*end = hold;
 	hold->next_of_group = NULL;
 	hold->group = group;
-	if (group->assignment && hold->claim->terms.job == JOB_ASSIGNED)
+	if (group->assignment && hold->selection->terms.job == JOB_ASSIGNED)
 		assignment_take_over(core, group);
 	holds_changed(core, group);
 }
@@ -108,19 +108,19 @@ static void unlink_from_group(struct hold *hold)
 	*place = hold->next_of_group;
 }
 
-void claims_select(struct core *core)
+void selections_update(struct core *core)
 {
-	struct claim *claim;
+	struct selection *selection;
 	struct hold *hold;
 	bool moved = false;
 
-	TAILQ_FOREACH(claim, &core->claims, entry) {
-		struct site *site = select_site(core, claim);
+	TAILQ_FOREACH(selection, &core->selections, entry) {
+		struct interface *interface = select_interface(core, selection);
 
-		moved |= site != claim->site;
-		claim->site->users--;
-		claim->site = site;
-		claim->site->users++;
+		moved |= interface != selection->interface;
+		selection->interface->users--;
+		selection->interface = interface;
+		selection->interface->users++;
 	}
 	if (!moved)
 		return;
@@ -128,7 +128,7 @@ void claims_select(struct core *core)
 		TAILQ_FOREACH(hold, &holder->holds, entry) {
 			struct group *old = hold->group;
 
-			if (old->key.site == hold->claim->site)
+			if (old->key.interface == hold->selection->interface)
 				continue;
 			unlink_from_group(hold);
 			attach(core, hold, old);
@@ -231,31 +231,31 @@ void holders_expire(struct core *core)
 }
 
 struct hold *hold_find(const struct core *core, const struct holder *holder,
-		       const struct claim *claim, const struct address *address)
+		       const struct selection *selection, const struct address *address)
 {
-	const struct group *group = claim_group(core, claim, address);
+	const struct group *group = selection_group(core, selection, address);
 
 	if (group)
 		FOR_EACH_HOLD(hold, group)
-			if (hold->holder == holder && hold->claim == claim)
+			if (hold->holder == holder && hold->selection == selection)
 				return hold;
 	return NULL;
 }
 
-struct hold *hold_get(struct core *core, struct holder *holder, struct claim *claim,
+struct hold *hold_get(struct core *core, struct holder *holder, struct selection *selection,
 		      const struct address *address, unsigned index)
 {
-	struct hold *hold = hold_find(core, holder, claim, address);
+	struct hold *hold = hold_find(core, holder, selection, address);
 
 	if (hold)
 		return hold;
 	hold = allocate(1, sizeof(*hold));
 	hold->holder = holder;
-	hold->claim = claim;
+	hold->selection = selection;
 	hold->address = *address;
 	hold->index = (uint8_t)index;
 	hold->provisional = true;
-	claim->users++;
+	selection->users++;
 	TAILQ_INSERT_TAIL(&holder->holds, hold, entry);
 	attach(core, hold, NULL);
 	return hold;
@@ -264,7 +264,7 @@ struct hold *hold_get(struct core *core, struct holder *holder, struct claim *cl
 static void hold_free(struct core *core, struct hold *hold)
 {
 	TAILQ_REMOVE(&hold->holder->holds, hold, entry);
-	claim_release(core, hold->claim);
+	selection_release(core, hold->selection);
 	free(hold);
 }
 
@@ -279,15 +279,16 @@ void hold_drop(struct core *core, struct hold *hold)
 
 bool hold_is_gated(const struct hold *hold)
 {
-	const struct site *site = hold->group->key.site;
+	const struct interface *interface = hold->group->key.interface;
 
-	return hold->claim->terms.require_full && site->partition.present && !site->partition.full;
+	return hold->selection->terms.require_full && interface->partition.present &&
+	       !interface->partition.full;
 }
 
 bool hold_counts(const struct hold *hold)
 {
-	return !hold_is_gated(hold) &&
-	       !site_rejects(hold->group->key.site, &hold->claim->terms, &hold->address);
+	return !hold_is_gated(hold) && !interface_rejects(hold->group->key.interface,
+							  &hold->selection->terms, &hold->address);
 }
 
 void holds_free(struct core *core)

@@ -1,4 +1,4 @@
-/* Who wants which group: holders, their holds, and the claims that tie holds to sites. */
+/* Who wants which group: holders, their holds, and the selections that tie holds to interfaces. */
 #pragma once
 
 #include "mcastd/core/core.h"
@@ -11,11 +11,11 @@
 	for (struct holder *holder = (core)->holders, *holder##_next; \
 	     (holder) && (holder##_next = (holder)->hh.next, true); (holder) = holder##_next)
 
-struct claim *claim_get(struct core *core, const struct terms *terms);
-void claim_release(struct core *core, struct claim *claim);
+struct selection *selection_get(struct core *core, const struct terms *terms);
+void selection_release(struct core *core, struct selection *selection);
 
-/* Moves holds to the sites that their terms now select. */
-void claims_select(struct core *core);
+/* Moves holds to the interfaces that their terms now select. */
+void selections_update(struct core *core);
 
 struct holder *holder_find(const struct core *core, const struct identity *identity);
 struct holder *holder_get(struct core *core, const struct identity *identity);
@@ -35,14 +35,14 @@ static inline bool holder_is_runtime(const struct holder *holder)
 void holders_expire(struct core *core);
 
 /* The group that such a hold would be on: its key, and the group if it exists. */
-struct group_key claim_key(const struct claim *claim, const struct address *address);
-struct group *claim_group(const struct core *core, const struct claim *claim,
-			  const struct address *address);
+struct group_key selection_key(const struct selection *selection, const struct address *address);
+struct group *selection_group(const struct core *core, const struct selection *selection,
+			      const struct address *address);
 struct hold *hold_find(const struct core *core, const struct holder *holder,
-		       const struct claim *claim, const struct address *address);
+		       const struct selection *selection, const struct address *address);
 
 /* Returns the hold that is there already, or a new one, which is provisional. */
-struct hold *hold_get(struct core *core, struct holder *holder, struct claim *claim,
+struct hold *hold_get(struct core *core, struct holder *holder, struct selection *selection,
 		      const struct address *address, unsigned index);
 void hold_drop(struct core *core, struct hold *hold);
 void holder_drop_doomed(struct core *core, struct holder *holder);
@@ -50,7 +50,7 @@ void holder_drop_doomed(struct core *core, struct holder *holder);
 /* Whether require-full keeps the hold from counting. */
 bool hold_is_gated(const struct hold *hold);
 
-/* Whether it is neither gated nor of a kind that its site rejects. */
+/* Whether it is neither gated nor of a kind that its interface rejects. */
 bool hold_counts(const struct hold *hold);
 
 void holds_free(struct core *core);

@@ -6,7 +6,7 @@
 void join_send(struct core *core, struct group *group);
 
 /* Gives up on joins whose event is overdue: the kernel can lose one. */
-void joins_expire(struct core *core, struct site *site);
+void joins_expire(struct core *core, struct interface *interface);
 
 /* Stops waiting for a join in flight. The caller disposes of the ticket. */
 void join_cancel(struct core *core, struct group *group);

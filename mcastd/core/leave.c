@@ -3,10 +3,10 @@
 #include "mcastd/core/assigned.h"
 #include "mcastd/core/group.h"
 #include "mcastd/core/guard.h"
+#include "mcastd/core/interface.h"
 #include "mcastd/core/machine.h"
 #include "mcastd/core/query.h"
 #include "mcastd/core/readiness.h"
-#include "mcastd/core/site.h"
 
 /* One query for each batch: about 1.03 requests a leave. */
 #define BATCH 32
@@ -16,12 +16,12 @@
 
 static void finish_batch(struct core *core, const struct port *port, bool in_doubt)
 {
-	struct site *site;
+	struct interface *interface;
 
-	TAILQ_FOREACH(site, &core->sites, entry) {
-		if (site->port != port)
+	TAILQ_FOREACH(interface, &core->interfaces, entry) {
+		if (interface->port != port)
 			continue;
-		FOR_EACH_SAFE(group, &site->queues[PHASE_LEAVING], entry) {
+		FOR_EACH_SAFE(group, &interface->queues[PHASE_LEAVING], entry) {
 			if (in_doubt)
 				group_doubt_leave(core, group);
 			group_resume(core, group);
@@ -62,17 +62,18 @@ static void leave(struct core *core, struct group *group)
  * OpenSM has one queue for Sets and Deletes and another for Gets, so a Get would overtake the
  * leaves. Deleting a ServiceRecord that does not exist changes nothing, and waits its turn.
  */
-static struct sa_request barrier_request(const struct site *site)
+static struct sa_request barrier_request(const struct interface *interface)
 {
 	return (struct sa_request){
 		.operation = SA_DELETE_SERVICE,
-		.service = { .owner = site->port->facts.gid, .pkey = site->link.mapping.pkey },
+		.service = { .owner = interface->port->facts.gid,
+			     .pkey = interface->link.mapping.pkey },
 	};
 }
 
 void leaves_run(struct core *core, struct port *port)
 {
-	struct site *site, *last = NULL;
+	struct interface *interface, *last = NULL;
 	unsigned sent = 0;
 
 	if (port->leave_barrier || (port->leave_at && !core_is_due(core, port->leave_at)))
@@ -80,12 +81,13 @@ void leaves_run(struct core *core, struct port *port)
 	if (port->leave_at)
 		finish_batch(core, port, false);
 	port->leave_at = 0;
-	TAILQ_FOREACH(site, &core->sites, entry)
-		for (; site->port == port && site->counts[PHASE_LEAVE] && sent < BATCH; sent++) {
-			leave(core, TAILQ_FIRST(&site->queues[PHASE_LEAVE]));
-			last = site;
+	TAILQ_FOREACH(interface, &core->interfaces, entry)
+		for (; interface->port == port && interface->counts[PHASE_LEAVE] && sent < BATCH;
+		     sent++) {
+			leave(core, TAILQ_FIRST(&interface->queues[PHASE_LEAVE]));
+			last = interface;
 		}
-	if (sent == BATCH && site_uses_sa(last)) {
+	if (sent == BATCH && interface_uses_sa(last)) {
 		struct sa_request request = barrier_request(last);
 
 		port->leave_barrier =

@@ -4,11 +4,11 @@
 #include "mcastd/core/group.h"
 #include "mcastd/core/guard.h"
 #include "mcastd/core/holds.h"
+#include "mcastd/core/interface.h"
 #include "mcastd/core/join.h"
 #include "mcastd/core/mlid.h"
 #include "mcastd/core/query.h"
 #include "mcastd/core/readiness.h"
-#include "mcastd/core/site.h"
 #include "mcastd/core/strays.h"
 
 struct want {
@@ -18,16 +18,16 @@ struct want {
 
 static struct want what_is_wanted(const struct group *group)
 {
-	const struct site *site = group->key.site;
+	const struct interface *interface = group->key.interface;
 	struct want want = { 0 };
 
-	if (!site->port || site->retired || site->obstacle.reason || group->lost)
+	if (!interface->port || interface->retired || interface->obstacle.reason || group->lost)
 		return want;
 	FOR_EACH_HOLD(hold, group) {
 		if (!hold_counts(hold))
 			continue;
 		want.any = true;
-		want.full |= !hold->claim->terms.send_only;
+		want.full |= !hold->selection->terms.send_only;
 		want.urgent |= holder_is_runtime(hold->holder);
 	}
 	return want;
@@ -55,10 +55,11 @@ static void set_ticket_aside(struct core *core, struct group *group)
 	group->member = group->usable = group->stale = group->doubted = false;
 }
 
-void debt_add(struct core *core, struct site *site, const struct gid *mgid, enum space space,
-	      bool send_only)
+void debt_add(struct core *core, struct interface *interface, const struct gid *mgid,
+	      enum space space, bool send_only)
 {
-	struct group *group = group_get(core, &(struct group_key){ site, *mgid, space, false });
+	struct group *group =
+		group_get(core, &(struct group_key){ interface, *mgid, space, false });
 
 	if (!group->member && !group->debt && group->phase != PHASE_JOINING) {
 		group->debt = true;
@@ -89,9 +90,9 @@ void group_lose(struct core *core, struct group *group)
 	guard_note_end(core, group);
 	if (group_is_guarded(group))
 		group_drop_old_ticket(core, group);
-	group->claimed = false;
+	group->has_set = false;
 	group->errand = ERRAND_NONE;
-	group->debt = !site_is_roce(group->key.site) && !gid_is_zero(group_mgid(group));
+	group->debt = !interface_is_roce(group->key.interface) && !gid_is_zero(group_mgid(group));
 	if (group->assignment) {
 		if (was_stale)
 			assignment_give_up(core, group);
@@ -105,7 +106,7 @@ void group_lose(struct core *core, struct group *group)
 void group_doubt_leave(struct core *core, struct group *group)
 {
 	if (gid_is_zero(group_mgid(group))) {
-		strays_suspect(core, group->key.site); /* it has forgotten its MGID */
+		strays_suspect(core, group->key.interface); /* it has forgotten its MGID */
 		return;
 	}
 	group->debt = true;
@@ -132,7 +133,7 @@ void group_reset(struct core *core, struct group *group)
 		group_show(core, group);
 		return;
 	}
-	group->claimed = false;
+	group->has_set = false;
 	group->attempts = 0;
 	group_set_verdict(group, NULL);
 	group_resume(core, group);
@@ -149,9 +150,9 @@ static enum phase join_phase(struct want want)
 	return want.urgent ? PHASE_JOIN_URGENT : PHASE_JOIN;
 }
 
-static enum phase reclaim_phase(struct want want)
+static enum phase set_old_phase(struct want want)
 {
-	return want.urgent ? PHASE_RECLAIM_URGENT : PHASE_RECLAIM;
+	return want.urgent ? PHASE_SET_OLD_URGENT : PHASE_SET_OLD;
 }
 
 static enum phase step_of_member(struct core *core, struct group *group, struct want want)
@@ -161,7 +162,7 @@ static enum phase step_of_member(struct core *core, struct group *group, struct 
 
 	/* In that order: OpenSM leaks a group whose last full member stays on as send-only. */
 	if (!want.any || group->stale || to_send_only ||
-	    (group->doubted && !site_uses_sa(group->key.site))) {
+	    (group->doubted && !interface_uses_sa(group->key.interface))) {
 		if (group->usable && !want.any && group->holds)
 			group->lost_at = core->now;
 		group->usable = false;
@@ -171,21 +172,21 @@ static enum phase step_of_member(struct core *core, struct group *group, struct 
 	if (group->errand == ERRAND_GUARD_LISTED)
 		group->errand = ERRAND_NONE;
 	if (group->doubted)
-		return reclaim_phase(want);
+		return set_old_phase(want);
 	if (group->errand)
 		return PHASE_ERRAND;
 	if (want.full && group->send_only) {
 		set_ticket_aside(core, group);
 		/* A reset may take the old ticket, and leave its state at the SA. */
-		group->debt = !site_is_roce(group->key.site);
+		group->debt = !interface_is_roce(group->key.interface);
 		group->send_only = false;
-		group->claimed = true;
+		group->has_set = true;
 		group->set_outcome = SA_OK;
 		return join_phase(want);
 	}
 	/* It is wanted again before its leave went out. A job's own reason means that it waits. */
 	if (!group->usable && !(group->assignment && group->reason)) {
-		if (group->assignment || site_uses_sa(group->key.site))
+		if (group->assignment || interface_uses_sa(group->key.interface))
 			return errand(group, ERRAND_CHECK);
 		group_confirm(core, group);
 	}
@@ -201,10 +202,10 @@ static enum phase step_of_assignment(const struct core *core, struct group *grou
 	if (!assignment_needs_set(group))
 		return guard_join(group, join_phase(want));
 	if (!gid_is_zero(group_mgid(group)))
-		return reclaim_phase(want);
-	if (!group->wished_mlid && core->settings.mlid_mode != MLID_OFF)
+		return set_old_phase(want);
+	if (!group->wanted_mlid && core->settings.mlid_mode != MLID_OFF)
 		return PHASE_PLACE;
-	return PHASE_CLAIM_URGENT;
+	return PHASE_SET_NEW_URGENT;
 }
 
 static enum phase step_to_join(const struct core *core, struct group *group, struct want want)
@@ -223,24 +224,24 @@ static enum phase step_to_join(const struct core *core, struct group *group, str
 		return errand(group, ERRAND_CHECK);
 	if (group->assignment)
 		return step_of_assignment(core, group, want);
-	if (group->claimed || !mlid_needs_claim(core, group))
+	if (group->has_set || !mlid_needs_set(core, group))
 		return guard_join(group, join_phase(want));
-	if (!group->wished_mlid && core->settings.mlid_mode != MLID_OFF)
+	if (!group->wanted_mlid && core->settings.mlid_mode != MLID_OFF)
 		return PHASE_PLACE;
 	if (group->generation)
-		return reclaim_phase(want);
-	return want.urgent ? PHASE_CLAIM_URGENT : PHASE_CLAIM;
+		return set_old_phase(want);
+	return want.urgent ? PHASE_SET_NEW_URGENT : PHASE_SET_NEW;
 }
 
-static struct site *find_heir(const struct core *core, const struct site *old)
+static struct interface *find_heir(const struct core *core, const struct interface *old)
 {
-	struct site *site;
+	struct interface *interface;
 
-	TAILQ_FOREACH(site, &core->sites, entry)
-		if (site_is_live(site) && site->port == old->port &&
-		    site->link.mapping.pkey == old->link.mapping.pkey)
+	TAILQ_FOREACH(interface, &core->interfaces, entry)
+		if (interface_is_live(interface) && interface->port == old->port &&
+		    interface->link.mapping.pkey == old->link.mapping.pkey)
 			break;
-	return site;
+	return interface;
 }
 
 /*
@@ -251,21 +252,22 @@ static struct site *find_heir(const struct core *core, const struct site *old)
  */
 static enum phase step_to_pay_debt(struct core *core, struct group *group)
 {
-	struct site *site = group->key.site;
-	struct site *heir = site->retired && site->port ? find_heir(core, site) : NULL;
+	struct interface *interface = group->key.interface;
+	struct interface *heir =
+		interface->retired && interface->port ? find_heir(core, interface) : NULL;
 	bool needs_umad = group->suspect || group_stands_for_strays(group);
 
 	if (heir)
 		debt_add(core, heir, &group->key.mgid, group->key.space, group->send_only);
-	if (heir || !site->port || (site->port->facts.umad_error && needs_umad)) {
+	if (heir || !interface->port || (interface->port->facts.umad_error && needs_umad)) {
 		group->debt = false;
 		return PHASE_IDLE;
 	}
 	if (group_stands_for_strays(group))
-		return site->retired || site->obstacle.reason ? PHASE_IDLE : PHASE_STRAYS;
-	if ((!site->partition.present || site->changed_partition) && !group->holds)
-		return port_can_ask(site->port) ? errand(group, ERRAND_DELETE) : PHASE_IDLE;
-	if (site->retired || site->obstacle.reason)
+		return interface->retired || interface->obstacle.reason ? PHASE_IDLE : PHASE_STRAYS;
+	if ((!interface->partition.present || interface->changed_partition) && !group->holds)
+		return port_can_ask(interface->port) ? errand(group, ERRAND_DELETE) : PHASE_IDLE;
+	if (interface->retired || interface->obstacle.reason)
 		return PHASE_IDLE;
 	if (group->phase == PHASE_BACKOFF || group->phase == PHASE_PAUSE)
 		return group->phase;
@@ -279,18 +281,18 @@ static void set_assignment_aside(struct core *core, struct group *group)
 	if (!group->debt)
 		return;
 	group->debt = false;
-	debt_add(core, group->key.site, group_mgid(group), SPACE_UDP, group->send_only);
+	debt_add(core, group->key.interface, group_mgid(group), SPACE_UDP, group->send_only);
 }
 
 static enum phase next_step(struct core *core, struct group *group)
 {
 	struct want want;
 
-	if (group->suspect && group->holds && group->key.site->port &&
-	    group->key.site->port->facts.umad_error && !group->lost) {
+	if (group->suspect && group->holds && group->key.interface->port &&
+	    group->key.interface->port->facts.umad_error && !group->lost) {
 		group_lose(core, group); /* nothing can show that it is still the same group */
 	}
-	if (!group->key.site->port && group->member)
+	if (!group->key.interface->port && group->member)
 		group_lose(core, group);
 	want = what_is_wanted(group);
 	if (!want.any)
@@ -301,7 +303,7 @@ static enum phase next_step(struct core *core, struct group *group)
 		return step_of_member(core, group, want);
 	if (want.any)
 		return step_to_join(core, group, want);
-	group->claimed = false;
+	group->has_set = false;
 	group_set_verdict(group, NULL);
 	if (group->assignment && group->assignment->stage != STAGE_NONE)
 		set_assignment_aside(core, group);

@@ -15,14 +15,14 @@ void group_lose(struct core *core, struct group *group);
 /* The kernel may have dropped the leave that is in flight. */
 void group_doubt_leave(struct core *core, struct group *group);
 
-/* The kernel dropped the memberships of the group's site. */
+/* The kernel dropped the memberships of the group's interface. */
 void group_reset(struct core *core, struct group *group);
 
 /* Has a group that nobody holds cleared from the SA. */
-void debt_add(struct core *core, struct site *site, const struct gid *mgid, enum space space,
-	      bool send_only);
+void debt_add(struct core *core, struct interface *interface, const struct gid *mgid,
+	      enum space space, bool send_only);
 
 void group_drop_old_ticket(struct core *core, struct group *group);
 
-/* Whether a hold that counts is there, and the site can serve it. */
+/* Whether a hold that counts is there, and the interface can serve it. */
 bool group_is_wanted(const struct group *group);

@@ -30,15 +30,15 @@ static struct terms asked_limits(const struct group *group)
 {
 	FOR_EACH_HOLD(hold, group)
 		if (!holder_is_runtime(hold->holder))
-			return hold->claim->terms;
-	return group->holds ? group->holds->claim->terms : (struct terms){ 0 };
+			return hold->selection->terms;
+	return group->holds ? group->holds->selection->terms : (struct terms){ 0 };
 }
 
-bool mlid_needs_claim(const struct core *core, const struct group *group)
+bool mlid_needs_set(const struct core *core, const struct group *group)
 {
 	struct terms limits;
 
-	if (!site_uses_sa(group->key.site) || group_is_perishable(group))
+	if (!interface_uses_sa(group->key.interface) || group_is_perishable(group))
 		return false;
 	if (core->settings.mlid_mode != MLID_OFF || group->needs_status)
 		return true;
@@ -60,9 +60,9 @@ static void survey(const struct core *core, const struct port *port, struct plan
 	for (size_t i = 0; i < plan->groups; i++)
 		mark_used(plan, table->records[i].mlid);
 	FOR_EACH_GROUP(group, core)
-		if (group->key.site->port == port &&
-		    (group->wished_mlid || group->phase == PHASE_PLACE)) {
-			mark_used(plan, group->wished_mlid);
+		if (group->key.interface->port == port &&
+		    (group->wanted_mlid || group->phase == PHASE_PLACE)) {
+			mark_used(plan, group->wanted_mlid);
 			plan->groups += !table_find(table, group_mgid(group));
 		}
 	if (core->settings.mlid_mode == MLID_RANGE) {
@@ -94,22 +94,22 @@ static uint16_t choose(struct plan *plan, const struct gid *mgid)
 	return (uint16_t)(MLID_FIRST + (free_place - plan->used));
 }
 
-void mlids_place(struct core *core, struct site *site)
+void mlids_place(struct core *core, struct interface *interface)
 {
 	usec oldest = core->now - smaller(core->now, TABLE_AGE_MAX);
 	struct plan *plan;
 
-	if (!site->counts[PHASE_PLACE] || !readiness_allows(core, site, PHASE_PLACE) ||
-	    table_fetch(core, site->port, oldest) == TABLE_PENDING)
+	if (!interface->counts[PHASE_PLACE] || !readiness_allows(core, interface, PHASE_PLACE) ||
+	    table_fetch(core, interface->port, oldest) == TABLE_PENDING)
 		return;
 	plan = allocate(1, sizeof(*plan));
-	survey(core, site->port, plan);
-	FOR_EACH_SAFE(group, &site->queues[PHASE_PLACE], entry) {
+	survey(core, interface->port, plan);
+	FOR_EACH_SAFE(group, &interface->queues[PHASE_PLACE], entry) {
 		const struct group_record *existing =
-			table_find(site->port->table, &group->key.mgid);
+			table_find(interface->port->table, &group->key.mgid);
 
-		group_wish(group, existing && existing->mlid ? existing->mlid
-							     : choose(plan, &group->key.mgid));
+		group_want_mlid(group, existing && existing->mlid ? existing->mlid
+								  : choose(plan, &group->key.mgid));
 		group->attachment = (struct attachment){ 0 };
 		group_review(core, group);
 	}
@@ -125,17 +125,17 @@ static uint8_t pick_limit(uint8_t asked, uint8_t of_partition, uint8_t remembere
 
 /* All else comes from the broadcast group as it is now, or rdma_cm could not join what we create.
  */
-static struct group_record record_to_claim(const struct core *core, const struct group *group)
+static struct group_record record_to_set(const struct core *core, const struct group *group)
 {
-	const struct site *site = group->key.site;
-	const struct port_facts *port = &site->port->facts;
-	struct group_record record = site->readiness.broadcast;
+	const struct interface *interface = group->key.interface;
+	const struct port_facts *port = &interface->port->facts;
+	struct group_record record = interface->readiness.broadcast;
 	bool keep = core->settings.mlid_mode != MLID_OFF;
 	const struct attachment *had = &group->attachment;
 
 	record.mgid = *group_mgid(group);
-	record.pkey = site->link.mapping.pkey;
-	record.mlid = keep && group->wished_mlid != MLID_ANY ? group->wished_mlid : 0;
+	record.pkey = interface->link.mapping.pkey;
+	record.mlid = keep && group->wanted_mlid != MLID_ANY ? group->wanted_mlid : 0;
 	if (group->assignment && !gid_is_zero(&record.mgid))
 		record.mlid = group->assignment->record.mlid;
 	if (group->key.space == SPACE_UDP) {
@@ -159,14 +159,14 @@ static void end_repair(struct core *core, struct group *group, const struct grou
 	if (!record)
 		return;
 	attachment_adopt(group, record);
-	group_wish(group, record->mlid);
+	group_want_mlid(group, record->mlid);
 	if (!group->stale)
 		group_confirm(core, group);
 }
 
 static void note_outcome(struct group *group, const struct sa_reply *reply)
 {
-	group->claimed = true;
+	group->has_set = true;
 	group->needs_status = false;
 	group->set_outcome =
 		(uint8_t)(reply_group(reply) || reply->outcome ? reply->outcome : SA_REFUSED);
@@ -183,9 +183,9 @@ static void take_assigned(struct core *core, const struct query *query,
 	group->outdated = false;
 	group_enter(core, group, PHASE_IDLE);
 	if (gid_is_zero(&query->request.group.mgid) && (!is_answered || query->tries > 1))
-		strays_suspect(core, group->key.site);
+		strays_suspect(core, group->key.interface);
 	if (reply->outcome == SA_SILENT)
-		readiness_distrust(group->key.site);
+		readiness_distrust(group->key.interface);
 	if (!is_answered) {
 		assignment_lose(core, group);
 	} else if (!assignment_take_set(core, group, reply_group(reply))) {
@@ -195,7 +195,7 @@ static void take_assigned(struct core *core, const struct query *query,
 	group_review(core, group);
 }
 
-static void take_claim(struct core *core, const struct query *query, const struct sa_reply *reply)
+static void take_set(struct core *core, const struct query *query, const struct sa_reply *reply)
 {
 	const struct group_record *record = reply_group(reply);
 	struct group *group = query->subject;
@@ -203,7 +203,7 @@ static void take_claim(struct core *core, const struct query *query, const struc
 
 	group->outdated = false;
 	if (reply->outcome == SA_SILENT && !outdated) {
-		readiness_distrust(group->key.site);
+		readiness_distrust(group->key.interface);
 		outdated = group->member || ++group->attempts < SILENT_SETS_MAX;
 	}
 	if (!outdated && group->member) {
@@ -220,13 +220,13 @@ static void take_claim(struct core *core, const struct query *query, const struc
 	group_resume(core, group);
 }
 
-void mlid_claim(struct core *core, struct group *group)
+void mlid_send_set(struct core *core, struct group *group)
 {
 	struct sa_request request = {
 		.operation = SA_SET_MEMBERSHIP,
 		.join_state = group_join_state(group),
 		.space = group->key.space,
-		.group = record_to_claim(core, group),
+		.group = record_to_set(core, group),
 	};
 
 	if (!group->saved || group->assignment)
@@ -235,6 +235,6 @@ void mlid_claim(struct core *core, struct group *group)
 	/* Even for a member: the kernel leaves only what the SA has shown it. */
 	group->debt = !gid_is_zero(&request.group.mgid);
 	group_enter(core, group, PHASE_ASKING);
-	query_start(core, group->key.site->port, QUERY_PACED, &request,
-		    group->assignment ? take_assigned : take_claim, group);
+	query_start(core, group->key.interface->port, QUERY_PACED, &request,
+		    group->assignment ? take_assigned : take_set, group);
 }

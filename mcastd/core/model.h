@@ -1,4 +1,5 @@
-/* The core's data: ports carry sites, sites carry groups, and holders keep groups by holds. */
+/* The core's data: ports carry interfaces, interfaces carry groups, and holders keep groups by
+ * holds. */
 #pragma once
 
 #include "mcastd/core/facts.h"
@@ -13,22 +14,23 @@ struct core;
 struct query;
 struct ticket; /* one rdma_cm join; the edge defines it */
 
-/* Each group is in exactly one of its site's queues. The order of the middle ones is priority. */
+/* Each group is in exactly one of its interface's queues. The order of the middle ones is priority.
+ */
 enum phase {
 	PHASE_IDLE, /* nothing can be done until something changes */
 	PHASE_JOINED,
 	PHASE_STRAYS, /* waits until the SA can be searched for stray groups */
-	PHASE_BACKOFF, /* failed; waits for the site's next round of retries */
+	PHASE_BACKOFF, /* failed; waits for the interface's next round of retries */
 	PHASE_PAUSE, /* a passing error; tried again shortly */
 	PHASE_AWAIT_KERNEL, /* lets the answer to another program's join of MGID 0 arrive */
 	PHASE_PLACE, /* needs an MLID chosen */
-	PHASE_RECLAIM_URGENT, /* needs a Set that asks for the MLID that it had */
-	PHASE_RECLAIM,
+	PHASE_SET_OLD_URGENT, /* needs a Set that asks for the MLID that it had */
+	PHASE_SET_OLD,
 	PHASE_ERRAND, /* needs some other request to the SA */
 	PHASE_JOIN_URGENT,
-	PHASE_CLAIM_URGENT, /* needs its first Set */
+	PHASE_SET_NEW_URGENT, /* needs its first Set */
 	PHASE_JOIN,
-	PHASE_CLAIM,
+	PHASE_SET_NEW,
 	PHASE_DIAGNOSE,
 	PHASE_LEAVE,
 	PHASE_ASKING, /* from here on, something is in flight */
@@ -82,7 +84,8 @@ struct port {
 	usec audit_at;
 };
 
-/* Whether the partition behind a site can take joins, as far as the SA and IPoIB have shown. */
+/* Whether the partition behind an interface can take joins, as far as the SA and IPoIB have shown.
+ */
 struct readiness {
 	struct group_record broadcast;
 	bool has_broadcast; /* it was seen once; only while it is trusted may requests go */
@@ -96,9 +99,9 @@ struct readiness {
 	bool must_recheck; /* the kernel was answered, so perhaps the SA had only been away */
 };
 
-/* An interface on one port in one partition. If either changes, a new site takes over. */
-struct site {
-	TAILQ_ENTRY(site) entry;
+/* An interface on one port in one partition. If either changes, a new interface takes over. */
+struct interface {
+	TAILQ_ENTRY(interface) entry;
 	struct link_facts link; /* an index of 0 stands in for an interface that is missing */
 	struct port *port;
 	uint64_t port_guid; /* still known when the port is gone */
@@ -116,11 +119,11 @@ struct site {
 	void *edge;
 };
 
-/* Terms that holds share, with the site that they select. */
-struct claim {
-	TAILQ_ENTRY(claim) entry;
+/* Terms that holds share, with the interface that they select. */
+struct selection {
+	TAILQ_ENTRY(selection) entry;
 	struct terms terms;
-	struct site *site;
+	struct interface *interface;
 	unsigned users;
 };
 
@@ -147,7 +150,7 @@ struct hold {
 	TAILQ_ENTRY(hold) entry;
 	struct hold *next_of_group;
 	struct holder *holder;
-	struct claim *claim;
+	struct selection *selection;
 	struct group *group;
 	struct address address;
 	uint8_t index; /* among the groups of a job */
@@ -185,7 +188,7 @@ struct assignment {
 };
 
 struct group_key {
-	struct site *site;
+	struct interface *interface;
 	struct gid mgid; /* of an assigned job group: its name */
 	uint32_t space;
 	uint32_t is_job_assigned;
@@ -215,8 +218,8 @@ struct group {
 	struct attachment attachment; /* the last one known */
 	uint32_t fingerprint; /* of all that decides the generation */
 	uint32_t generation, rejoins, outage_ms;
-	uint32_t wish_for; /* a hash of the MGID that wished_mlid belongs to */
-	uint16_t wished_mlid, confirmed_mlid;
+	uint32_t wanted_for; /* a hash of the MGID that wished_mlid belongs to */
+	uint16_t wanted_mlid, confirmed_mlid;
 	uint16_t set_status; /* of the last Set that the SA refused */
 	uint16_t cursors;
 	uint16_t logged; /* a digest of what the log last said of it */
@@ -228,7 +231,7 @@ struct group {
 	bool debt : 1; /* the SA may list this port although the kernel does not */
 	bool had_debt : 1; /* before the Set in flight */
 	bool needs_status : 1; /* only the status of a Set can explain its failure */
-	bool claimed : 1; /* a Set has been tried for the coming join */
+	bool has_set : 1; /* a Set has been tried for the coming join */
 	bool doubted : 1; /* the audit did not find it */
 	bool cache_is_stale : 1; /* the kernel may answer with an earlier group's record */
 	bool stale : 1; /* the ticket must go before the group is joined again */
@@ -236,7 +239,7 @@ struct group {
 	bool lost : 1;
 	bool unseen : 1; /* by the running audit, so far */
 	bool mlid_kept : 1;
-	bool outdated : 1; /* the site was reset while its request was in flight */
+	bool outdated : 1; /* the interface was reset while its request was in flight */
 	bool saved : 1;
 	bool gone : 1; /* destroyed; its memory lasts at least until the end of core_run */
 };

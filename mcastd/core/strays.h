@@ -7,7 +7,7 @@
 #include "mcastd/core/core.h"
 
 /* Has the SA asked for assigned groups that list this port although nothing here holds them. */
-void strays_suspect(struct core *core, struct site *site);
+void strays_suspect(struct core *core, struct interface *interface);
 
 bool group_stands_for_strays(const struct group *group);
-void strays_run(struct core *core, struct site *site);
+void strays_run(struct core *core, struct interface *interface);

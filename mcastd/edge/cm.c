@@ -1,6 +1,6 @@
 #include "mcastd/edge/cm.h"
 
-#include "mcastd/core/site.h"
+#include "mcastd/core/interface.h"
 #include "mcastd/edge/gather.h"
 #include "mcastd/edge/parking.h"
 
@@ -22,7 +22,7 @@ struct ticket {
 /* One rdma_cm id and its joins. */
 struct bundle {
 	TAILQ_ENTRY(bundle) entry;
-	struct site *site;
+	struct interface *interface;
 	struct channel *channel;
 	struct rdma_cm_id *id; /* NULL once its adapter has gone */
 	enum space space;
@@ -31,7 +31,7 @@ struct bundle {
 	struct ticket tickets[TICKETS_AN_ID];
 };
 
-struct cm_site {
+struct cm_interface {
 	TAILQ_HEAD(, bundle) bundles;
 	struct rdma_cm_id *probe_id;
 	uint64_t probed_in_turn;
@@ -76,8 +76,8 @@ static bool take_event(struct channel *channel)
 				event.status ? abs(event.status) : EIO);
 	if (event.event != RDMA_CM_EVENT_MULTICAST_JOIN)
 		return true;
-	if (ticket->bundle->site->port)
-		channel->slack = pacer_slack(&ticket->bundle->site->port->pacer);
+	if (ticket->bundle->interface->port)
+		channel->slack = pacer_slack(&ticket->bundle->interface->port->pacer);
 	record = (struct group_record){
 		.qkey = event.param.ud.qkey,
 		.mlid = route->dlid,
@@ -147,7 +147,7 @@ static void ip_address(const struct gid *gid, uint16_t port, union socket_addres
 }
 
 /* Any link-local address picks an IPoIB interface by index, so it needs no address of its own. */
-static int bind_id(struct channel *channel, const struct site *site, enum space space,
+static int bind_id(struct channel *channel, const struct interface *interface, enum space space,
 		   struct rdma_cm_id **id)
 {
 	static const struct gid link_local = { { 0xfe, 0x80, [15] = 1 } };
@@ -157,9 +157,10 @@ static int bind_id(struct channel *channel, const struct site *site, enum space 
 	if (error)
 		return error;
 	memset(&address, 0, sizeof(address));
-	ip_address(site_is_roce(site) ? &site->link.source : &link_local, 0, &address);
-	if (!site_is_roce(site))
-		address.ipv6.sin6_scope_id = (uint32_t)site->link.index;
+	ip_address(interface_is_roce(interface) ? &interface->link.source : &link_local, 0,
+		   &address);
+	if (!interface_is_roce(interface))
+		address.ipv6.sin6_scope_id = (uint32_t)interface->link.index;
 	if (rdma_create_id(channel->events, id, NULL,
 			   space == SPACE_UDP ? RDMA_PS_UDP : RDMA_PS_IPOIB))
 		return errno;
@@ -183,27 +184,27 @@ static int read_qkey(struct rdma_cm_id *id, uint32_t *qkey)
 	return *qkey ? 0 : EAGAIN;
 }
 
-static struct cm_site *site_state(struct site *site)
+static struct cm_interface *interface_state(struct interface *interface)
 {
-	struct cm_site *state = site->edge;
+	struct cm_interface *state = interface->edge;
 
 	if (!state) {
-		state = site->edge = allocate(1, sizeof(*state));
+		state = interface->edge = allocate(1, sizeof(*state));
 		TAILQ_INIT(&state->bundles);
 	}
 	return state;
 }
 
-int cm_probe(void *context, struct site *site)
+int cm_probe(void *context, struct interface *interface)
 {
-	struct cm_site *state = site_state(site);
+	struct cm_interface *state = interface_state(interface);
 	struct daemon *daemon = context;
 	int error = 0;
 
-	if (site_is_roce(site) || state->probed_in_turn == daemon->turn)
+	if (interface_is_roce(interface) || state->probed_in_turn == daemon->turn)
 		return 0;
 	if (!state->probe_id)
-		error = bind_id(&daemon->cm->channels[PARKING_USUAL], site, SPACE_IPOIB,
+		error = bind_id(&daemon->cm->channels[PARKING_USUAL], interface, SPACE_IPOIB,
 				&state->probe_id);
 	if (!error)
 		error = read_qkey(state->probe_id, &state->qkey);
@@ -218,7 +219,7 @@ static void join_address(const struct ticket *ticket, union socket_address *addr
 	uint16_t place = (uint16_t)(ticket - ticket->bundle->tickets + 1);
 
 	memset(address, 0, sizeof(*address));
-	if (site_is_roce(ticket->bundle->site)) {
+	if (interface_is_roce(ticket->bundle->interface)) {
 		ip_address(&ticket->mgid, place, address);
 		return;
 	}
@@ -250,14 +251,14 @@ static void destroy_id(struct bundle *bundle)
 static void bundle_free(struct bundle *bundle)
 {
 	destroy_id(bundle);
-	TAILQ_REMOVE(&site_state(bundle->site)->bundles, bundle, entry);
+	TAILQ_REMOVE(&interface_state(bundle->interface)->bundles, bundle, entry);
 	free(bundle);
 }
 
-static int find_bundle(struct channel *channel, struct site *site, enum space space,
+static int find_bundle(struct channel *channel, struct interface *interface, enum space space,
 		       struct bundle **found)
 {
-	struct cm_site *state = site_state(site);
+	struct cm_interface *state = interface_state(interface);
 	struct bundle *bundle;
 	int error;
 
@@ -269,11 +270,11 @@ static int find_bundle(struct channel *channel, struct site *site, enum space sp
 			return 0;
 		}
 	bundle = *found = allocate(1, sizeof(*bundle));
-	bundle->site = site;
+	bundle->interface = interface;
 	bundle->channel = channel;
 	bundle->space = space;
 	TAILQ_INSERT_HEAD(&state->bundles, bundle, entry);
-	error = bind_id(channel, site, space, &bundle->id);
+	error = bind_id(channel, interface, space, &bundle->id);
 	if (!error && space == SPACE_IPOIB)
 		error = read_qkey(bundle->id, &bundle->qkey);
 	if (error)
@@ -297,10 +298,10 @@ int cm_join(void *context, struct group *group, const struct gid *mgid, bool sen
 			 ->channels[mgid_is_link_assigned(mgid) ? PARKING_GUARDED : PARKING_USUAL];
 	struct bundle *bundle;
 	struct ticket *ticket;
-	int error = cm_probe(context, group->key.site);
+	int error = cm_probe(context, group->key.interface);
 
 	if (!error)
-		error = find_bundle(channel, group->key.site, group->key.space, &bundle);
+		error = find_bundle(channel, group->key.interface, group->key.space, &bundle);
 	if (error)
 		return error;
 	for (ticket = bundle->tickets; ticket->bundle;)
@@ -328,14 +329,14 @@ void cm_leave(void *context, struct ticket *ticket)
 	if (failed)
 		destroy_id(bundle);
 	if (!--bundle->used &&
-	    (!bundle->id || TAILQ_FIRST(&site_state(bundle->site)->bundles) != bundle))
+	    (!bundle->id || TAILQ_FIRST(&interface_state(bundle->interface)->bundles) != bundle))
 		bundle_free(bundle);
 }
 
-void cm_close_site(void *context, struct site *site)
+void cm_close_interface(void *context, struct interface *interface)
 {
 	const struct daemon *daemon = context;
-	struct cm_site *state = site->edge;
+	struct cm_interface *state = interface->edge;
 
 	/* For a restart the joins must stay in the kernel, so the ids are left as they are. */
 	if (!state || daemon->mode == DAEMON_EXITING)

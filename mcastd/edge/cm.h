@@ -9,8 +9,8 @@ void cm_run(struct daemon *daemon);
 /* Sends no leave by itself: the kernel does, unless the channel is parked. */
 void cm_close(struct daemon *daemon);
 
-int cm_probe(void *context, struct site *site);
+int cm_probe(void *context, struct interface *interface);
 int cm_join(void *context, struct group *group, const struct gid *mgid, bool send_only,
 	    struct ticket **ticket);
 void cm_leave(void *context, struct ticket *ticket);
-void cm_close_site(void *context, struct site *site);
+void cm_close_interface(void *context, struct interface *interface);

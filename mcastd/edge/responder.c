@@ -1,7 +1,7 @@
 #include "mcastd/edge/responder.h"
 
 #include "mcastd/core/holds.h"
-#include "mcastd/core/site.h"
+#include "mcastd/core/interface.h"
 #include "mcastd/log.h"
 #include "mcastd/wants.h"
 #include "probe/probe.h"
@@ -31,18 +31,19 @@ void responder_update_holds(struct daemon *daemon)
 	struct holder *holder = holder_get(core, &prober);
 	struct range range;
 	struct cause unused;
-	struct site *site;
+	struct interface *interface;
 
 	range_parse(PROBE_GROUP, &range, &unused);
 	holder_doom(holder, true);
-	TAILQ_FOREACH(site, &core->sites, entry) {
+	TAILQ_FOREACH(interface, &core->interfaces, entry) {
 		struct terms terms = { .space = SPACE_UDP };
 
 		if (!daemon->config.answer_probes || daemon->mode != DAEMON_RUNNING ||
-		    !site_is_live(site) || site->link.is_enslaved || !site->link.is_up)
+		    !interface_is_live(interface) || interface->link.is_enslaved ||
+		    !interface->link.is_up)
 			continue;
-		memcpy(terms.interface, site->link.name, sizeof(terms.interface));
-		if (!site_is_roce(site))
+		memcpy(terms.interface, interface->link.name, sizeof(terms.interface));
+		if (!interface_is_roce(interface))
 			terms.rate = terms.mtu =
 				LIMIT_PARTITION; /* so that slow ports can be probed too */
 		hold_range(core, holder, &terms, &range, 0);
@@ -68,11 +69,11 @@ static int take_datagrams(sd_event_source *source, int fd, uint32_t events, void
 static struct listener *listener_open(struct daemon *daemon, const struct group *group)
 {
 	struct listener *listener = allocate(1, sizeof(*listener));
-	const struct site *site = group->key.site;
+	const struct interface *interface = group->key.interface;
 	struct endpoint_place place = {
-		.device = site->port->facts.device,
-		.port = site->port->facts.number,
-		.pkey_index = site->partition.index,
+		.device = interface->port->facts.device,
+		.port = interface->port->facts.number,
+		.pkey_index = interface->partition.index,
 		.gid_index = group->attachment.gid_index,
 		.mgid = group->key.mgid,
 		.mlid = group->attachment.mlid,
@@ -85,8 +86,8 @@ static struct listener *listener_open(struct daemon *daemon, const struct group 
 
 	*listener = (struct listener){
 		.daemon = daemon,
-		.link_index = site->link.index,
-		.port_id = site->link.port_id,
+		.link_index = interface->link.index,
+		.port_id = interface->link.port_id,
 		.generation = group->generation,
 		.endpoint = endpoint_open(&place, LISTENERS_A_DEVICE, &cause),
 	};
@@ -94,7 +95,7 @@ static struct listener *listener_open(struct daemon *daemon, const struct group 
 		listener->source = daemon_watch(daemon, endpoint_fd(listener->endpoint),
 						SD_EVENT_PRIORITY_NORMAL, take_datagrams, listener);
 	else
-		log_warning("%s: cannot answer probes: %s", site->link.name, cause.text);
+		log_warning("%s: cannot answer probes: %s", interface->link.name, cause.text);
 	TAILQ_INSERT_TAIL(&daemon->responder->listeners, listener, entry);
 	return listener;
 }
@@ -115,7 +116,7 @@ static void close_outdated(struct responder *responder)
 
 static struct listener *find_listener(const struct responder *responder, const struct group *group)
 {
-	const struct link_facts *link = &group->key.site->link;
+	const struct link_facts *link = &group->key.interface->link;
 	struct listener *listener;
 
 	TAILQ_FOREACH(listener, &responder->listeners, entry)

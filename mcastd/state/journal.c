@@ -48,10 +48,10 @@ static bool write_all_state(struct daemon *daemon, int fd, size_t *size)
 		if (holder_is_runtime(holder))
 			saved_write_holder(out, holder, false);
 	FOR_EACH_GROUP(group, &daemon->core) {
-		struct group_memory memory = group_remember(group);
+		struct stored_membership stored = group_to_store(group);
 
 		if (group->saved)
-			saved_write_group(out, &memory, false);
+			saved_write_group(out, &stored, false);
 		if (buffer_length(out) > PIECE && !write_out(fd, out, size))
 			return false;
 	}
@@ -143,10 +143,10 @@ void journal_forget_holder(void *context, const struct holder *holder)
 
 static void note_group(void *context, const struct group *group, bool is_gone)
 {
-	struct group_memory memory = group_remember(group);
+	struct stored_membership stored = group_to_store(group);
 
 	if (current(context))
-		saved_write_group(&current(context)->pending, &memory, is_gone);
+		saved_write_group(&current(context)->pending, &stored, is_gone);
 }
 
 void journal_save_group(void *context, const struct group *group)

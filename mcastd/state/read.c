@@ -123,7 +123,7 @@ static bool read_holder(json_t *record, struct saved *saved, struct cause *cause
 	return valid;
 }
 
-static bool read_memory(json_t *record, struct group_memory *memory, struct cause *cause)
+static bool read_stored(json_t *record, struct stored_membership *stored, struct cause *cause)
 {
 	json_int_t generation = 0, fingerprint = 0, birth = 0;
 	const char *mgid, *port, *space, *assigned = "::";
@@ -134,7 +134,7 @@ static bool read_memory(json_t *record, struct group_memory *memory, struct caus
 			"birth", &birth, "mlid", &mlid, "mtu", &mtu, "rate", &rate, "generation",
 			&generation, "print", &fingerprint))
 		return fail(cause, "it is neither a holder nor a group");
-	*memory = (struct group_memory){
+	*stored = (struct stored_membership){
 		.pkey = (uint16_t)pkey,
 		.mlid = (uint16_t)mlid,
 		.mtu = (uint8_t)mtu,
@@ -148,25 +148,25 @@ static bool read_memory(json_t *record, struct group_memory *memory, struct caus
 		.is_owner = json_is_true(json_object_get(record, "owner")),
 		.published = json_is_true(json_object_get(record, "published")),
 	};
-	if (!gid_parse(mgid, &memory->mgid) || !gid_parse(assigned, &memory->assigned_mgid) ||
-	    !text_to_number(port, UINT64_MAX, &memory->port_guid) || memory->pkey != pkey ||
-	    memory->mlid != mlid || memory->mtu != mtu || memory->rate != rate ||
-	    memory->generation != generation || memory->fingerprint != fingerprint || birth < 0)
+	if (!gid_parse(mgid, &stored->mgid) || !gid_parse(assigned, &stored->assigned_mgid) ||
+	    !text_to_number(port, UINT64_MAX, &stored->port_guid) || stored->pkey != pkey ||
+	    stored->mlid != mlid || stored->mtu != mtu || stored->rate != rate ||
+	    stored->generation != generation || stored->fingerprint != fingerprint || birth < 0)
 		return fail(cause, "a group is malformed");
-	return space_parse(space, &memory->space, cause);
+	return space_parse(space, &stored->space, cause);
 }
 
 static bool read_group(json_t *record, struct saved *saved, struct cause *cause)
 {
 	struct saved_group wanted = { 0 }, *group;
 
-	if (!read_memory(record, &wanted.memory, cause))
+	if (!read_stored(record, &wanted.stored, cause))
 		return false;
-	wanted.key.port_guid = wanted.memory.port_guid;
-	wanted.key.mgid = wanted.memory.mgid;
-	wanted.key.pkey = wanted.memory.pkey;
-	wanted.key.space = (uint16_t)wanted.memory.space;
-	wanted.key.is_job_assigned = wanted.memory.is_job_assigned;
+	wanted.key.port_guid = wanted.stored.port_guid;
+	wanted.key.mgid = wanted.stored.mgid;
+	wanted.key.pkey = wanted.stored.pkey;
+	wanted.key.space = (uint16_t)wanted.stored.space;
+	wanted.key.is_job_assigned = wanted.stored.is_job_assigned;
 	HASH_FIND(hh, saved->groups, &wanted.key, sizeof(wanted.key), group);
 	if (group) {
 		HASH_DEL(saved->groups, group);

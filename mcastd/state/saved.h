@@ -2,7 +2,7 @@
 #pragma once
 
 #include "lib/buffer.h"
-#include "mcastd/core/memory.h"
+#include "mcastd/core/stored.h"
 
 #include <stdio.h>
 
@@ -34,7 +34,7 @@ struct saved_group {
 		uint32_t pkey;
 		uint16_t space, is_job_assigned;
 	} key;
-	struct group_memory memory;
+	struct stored_membership stored;
 };
 
 struct saved {
@@ -46,7 +46,7 @@ struct saved {
 /* Each adds one line. A later line about a holder or a group replaces the earlier ones. */
 void saved_write_header(struct buffer *out, const char *boot);
 void saved_write_holder(struct buffer *out, const struct holder *holder, bool is_gone);
-void saved_write_group(struct buffer *out, const struct group_memory *memory, bool is_gone);
+void saved_write_group(struct buffer *out, const struct stored_membership *stored, bool is_gone);
 
 /* If it fails, CAUSE names the first damage, and SAVED has all that could still be read. */
 bool saved_read(FILE *file, struct saved *saved, struct cause *cause);

@@ -22,15 +22,16 @@ void saved_write_header(struct buffer *out, const char *boot)
 /* A job's holds count only once its allocation has succeeded as a whole. */
 static bool is_saved(const struct hold *hold)
 {
-	return !hold->doomed && !(hold->provisional && hold->claim->terms.job);
+	return !hold->doomed && !(hold->provisional && hold->selection->terms.job);
 }
 
 static bool extends(const struct hold *first, const struct range *range, const struct hold *next)
 {
 	struct address expected = range_at(range, range->count);
 
-	return is_saved(next) && next->claim == first->claim && !first->claim->terms.job &&
-	       range->count < RANGE_MAX && !address_compare(&next->address, &expected);
+	return is_saved(next) && next->selection == first->selection &&
+	       !first->selection->terms.job && range->count < RANGE_MAX &&
+	       !address_compare(&next->address, &expected);
 }
 
 static json_t *pack_terms(const struct terms *terms, unsigned index)
@@ -46,7 +47,7 @@ static json_t *pack_terms(const struct terms *terms, unsigned index)
 static json_t *pack_holds(const struct holder *holder)
 {
 	json_t *holds = json_array(), *groups = NULL;
-	const struct claim *claim = NULL;
+	const struct selection *selection = NULL;
 
 	for (const struct hold *hold = TAILQ_FIRST(&holder->holds), *next; hold; hold = next) {
 		struct range range = { hold->address, 1 };
@@ -56,10 +57,10 @@ static json_t *pack_holds(const struct holder *holder)
 			continue;
 		for (; next && extends(hold, &range, next); next = TAILQ_NEXT(next, entry))
 			range.count++;
-		if (!claim || hold->claim != claim || hold->claim->terms.job) {
-			json_t *entry = pack_terms(&hold->claim->terms, hold->index);
+		if (!selection || hold->selection != selection || hold->selection->terms.job) {
+			json_t *entry = pack_terms(&hold->selection->terms, hold->index);
 
-			claim = hold->claim;
+			selection = hold->selection;
 			groups = json_object_get(entry, "groups");
 			json_array_append_new(holds, entry);
 		}
@@ -80,25 +81,25 @@ void saved_write_holder(struct buffer *out, const struct holder *holder, bool is
 }
 
 /* There are thousands of these and they hold no user's text, so they are printed directly. */
-void saved_write_group(struct buffer *out, const struct group_memory *memory, bool is_gone)
+void saved_write_group(struct buffer *out, const struct stored_membership *stored, bool is_gone)
 {
 	buffer_printf(out,
 		      "{\"mgid\":\"%s\",\"port\":\"0x%016" PRIx64
 		      "\",\"pkey\":%u,\"space\":\"%s\"%s",
-		      gid_format(&memory->mgid).text, memory->port_guid, memory->pkey,
-		      space_name(memory->space), memory->is_job_assigned ? ",\"job\":true" : "");
+		      gid_format(&stored->mgid).text, stored->port_guid, stored->pkey,
+		      space_name(stored->space), stored->is_job_assigned ? ",\"job\":true" : "");
 	if (is_gone) {
 		buffer_add_text(out, ",\"gone\":true}\n");
 		return;
 	}
-	if (memory->is_job_assigned)
+	if (stored->is_job_assigned)
 		buffer_printf(out, ",\"assigned\":\"%s\",\"birth\":%" PRIu64 "%s%s",
-			      gid_format(&memory->assigned_mgid).text, memory->birth & INT64_MAX,
-			      memory->is_owner ? ",\"owner\":true" : "",
-			      memory->published ? ",\"published\":true" : "");
+			      gid_format(&stored->assigned_mgid).text, stored->birth & INT64_MAX,
+			      stored->is_owner ? ",\"owner\":true" : "",
+			      stored->published ? ",\"published\":true" : "");
 	buffer_printf(out,
 		      ",\"mlid\":%u,\"mtu\":%u,\"rate\":%u,\"generation\":%u,\"print\":%u%s%s}\n",
-		      memory->mlid, memory->mtu, memory->rate, memory->generation,
-		      memory->fingerprint, memory->send_only ? ",\"sendOnly\":true" : "",
-		      memory->lost ? ",\"lost\":true" : "");
+		      stored->mlid, stored->mtu, stored->rate, stored->generation,
+		      stored->fingerprint, stored->send_only ? ",\"sendOnly\":true" : "",
+		      stored->lost ? ",\"lost\":true" : "");
 }

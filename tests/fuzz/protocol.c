@@ -34,7 +34,7 @@ bool reload(struct daemon *daemon, struct config *rejected)
 	abort(); /* the caller has no right to it */
 }
 
-static void close_site(void *context, struct site *site)
+static void close_interface(void *context, struct interface *interface)
 {
 }
 
@@ -100,7 +100,7 @@ static void serve(struct daemon *daemon, const struct message *message)
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
-	static const struct core_actions actions = { .close_site = close_site,
+	static const struct core_actions actions = { .close_interface = close_interface,
 						     .close_holder = close_holder };
 	struct daemon daemon = { .config.max_groups_per_user = 64 };
 	const char *text = (const char *)data;

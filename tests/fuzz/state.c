@@ -19,7 +19,7 @@ static struct buffer write_groups(const struct saved *saved)
 
 	saved_write_header(&out, "boot");
 	for (const struct saved_group *group = saved->groups; group; group = group->hh.next)
-		saved_write_group(&out, &group->memory, false);
+		saved_write_group(&out, &group->stored, false);
 	return out;
 }
 

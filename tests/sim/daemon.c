@@ -7,9 +7,10 @@
 
 #define ERROR_BITS 8
 
-static int probe(void *context, struct site *site)
+static int probe(void *context, struct interface *interface)
 {
-	const struct link *link = link_find(context, site->link.index, site->link.mapping.pkey);
+	const struct link *link =
+		link_find(context, interface->link.index, interface->link.mapping.pkey);
 
 	return link && link->has_template ? 0 : EADDRNOTAVAIL;
 }
@@ -17,20 +18,20 @@ static int probe(void *context, struct site *site)
 static int join(void *context, struct group *group, const struct gid *mgid, bool send_only,
 		struct ticket **ticket)
 {
-	struct site *site = group->key.site;
+	struct interface *interface = group->key.interface;
 	struct sa_request request = {
 		.operation = SA_SET_MEMBERSHIP,
 		.join_state = send_only ? JOIN_SEND_ONLY : JOIN_FULL,
-		.group = sa_template(mgid, site->link.mapping.pkey, group->key.space),
+		.group = sa_template(mgid, interface->link.mapping.pkey, group->key.space),
 	};
-	int error = probe(context, site);
+	int error = probe(context, interface);
 
 	if (error)
 		return error;
 	TRACE(context, " join %s state %u", gid_format(mgid).text, request.join_state);
 	if (*ticket)
 		violation(context, "a join overwrites a ticket");
-	check_join(context, mgid, site->link.index);
+	check_join(context, mgid, interface->link.index);
 	check_tree_join(context, mgid);
 	*ticket = kernel_join(context, OWNER_DAEMON, group, &request);
 	return 0;
@@ -72,12 +73,12 @@ static void ask_sa(void *context, const struct port *port, uint32_t tid,
 static void forget_group(void *context, const struct group *group)
 {
 	struct node *node = context;
-	struct group_memory memory = group_remember(group);
+	struct stored_membership stored = group_to_store(group);
 
 	FOR_EACH_IN(saved, node->saved, node->saved_count)
-		if (saved->port_guid == memory.port_guid && saved->pkey == memory.pkey &&
-		    saved->space == memory.space && gid_equal(&saved->mgid, &memory.mgid) &&
-		    saved->is_job_assigned == memory.is_job_assigned)
+		if (saved->port_guid == stored.port_guid && saved->pkey == stored.pkey &&
+		    saved->space == stored.space && gid_equal(&saved->mgid, &stored.mgid) &&
+		    saved->is_job_assigned == stored.is_job_assigned)
 			*saved = node->saved[--node->saved_count];
 }
 
@@ -86,12 +87,12 @@ static void save_group(void *context, const struct group *group)
 	struct node *node = context;
 
 	forget_group(node, group);
-	node->saved[node->saved_count++] = group_remember(group);
+	node->saved[node->saved_count++] = group_to_store(group);
 }
 
-static void close_site(void *context, struct site *site)
+static void close_interface(void *context, struct interface *interface)
 {
-	(void)context, (void)site;
+	(void)context, (void)interface;
 }
 
 static void close_holder(void *context, struct holder *holder)
@@ -99,8 +100,9 @@ static void close_holder(void *context, struct holder *holder)
 	(void)context, (void)holder;
 }
 
-static const struct core_actions actions = { probe,	 join,	       leave,	   ask_sa,
-					     save_group, forget_group, close_site, close_holder };
+static const struct core_actions actions = {
+	probe, join, leave, ask_sa, save_group, forget_group, close_interface, close_holder
+};
 
 static struct core *enter(struct node *node)
 {
@@ -226,13 +228,13 @@ static struct holder *holder_of(struct core *core, const struct user *user)
 void daemon_add(struct node *node, struct user *user)
 {
 	struct core *core = enter(node);
-	struct claim *claim = claim_get(core, &user->terms);
+	struct selection *selection = selection_get(core, &user->terms);
 	struct holder *holder = holder_of(core, user);
 
-	user->hold = hold_get(core, holder, claim, &user->address, 0);
+	user->hold = hold_get(core, holder, selection, &user->address, 0);
 	user->hold->provisional = false;
 	holder_expire_at(core, holder, user->expires_at);
-	claim_release(core, claim);
+	selection_release(core, selection);
 	FOR_EACH_USER(other, node)
 		if (other->terms.job && !address_compare(&other->address, &user->address))
 			other->owns_job = user->owns_job =
@@ -247,7 +249,7 @@ struct hold *daemon_hold(const struct user *user)
 struct sight daemon_see(const struct user *user)
 {
 	const struct group *group = user->hold->group;
-	const struct site *site = group->key.site;
+	const struct interface *interface = group->key.interface;
 	struct status status = hold_status(user->hold);
 
 	return (struct sight){
@@ -258,9 +260,9 @@ struct sight daemon_see(const struct user *user)
 		.qkey = group->attachment.qkey,
 		.generation = group->generation,
 		.mlid = group->attachment.mlid,
-		.pkey = site->link.mapping.pkey,
-		.pkey_index = site->partition.index,
-		.link_index = site->link.index,
+		.pkey = interface->link.mapping.pkey,
+		.pkey_index = interface->partition.index,
+		.link_index = interface->link.index,
 		.send_only = group->send_only,
 	};
 }
@@ -272,10 +274,10 @@ void daemon_drop(struct node *node, struct user *user)
 	user->pid = 0;
 }
 
-static bool has_interface_for(const struct node *node, const struct group_memory *memory)
+static bool has_interface_for(const struct node *node, const struct stored_membership *stored)
 {
 	FOR_EACH_IN(link, node->links, LINKS)
-		if (link->facts.index && link->facts.mapping.pkey == memory->pkey)
+		if (link->facts.index && link->facts.mapping.pkey == stored->pkey)
 			return true;
 	return false;
 }
@@ -283,26 +285,26 @@ static bool has_interface_for(const struct node *node, const struct group_memory
 static void restore(struct node *node)
 {
 	size_t count = node->saved_count;
-	struct group_memory *memories = allocate(count, sizeof(*memories));
+	struct stored_membership *stored_list = allocate(count, sizeof(*stored_list));
 
-	memcpy(memories, node->saved, count * sizeof(*memories));
+	memcpy(stored_list, node->saved, count * sizeof(*stored_list));
 	node->saved_count = 0;
-	FOR_EACH_IN(memory, memories, count) {
-		if (memory->port_guid && has_interface_for(node, memory)) {
-			node->saved[node->saved_count++] = *memory;
+	FOR_EACH_IN(stored, stored_list, count) {
+		if (stored->port_guid && has_interface_for(node, stored)) {
+			node->saved[node->saved_count++] = *stored;
 			continue;
 		}
 		/* Its interface went while no daemon could act on that. */
-		excuse(node, memory->is_job_assigned ? &memory->assigned_mgid : &memory->mgid);
+		excuse(node, stored->is_job_assigned ? &stored->assigned_mgid : &stored->mgid);
 		FOR_EACH_IN(group, world.sa.groups, world.sa.group_count)
-			if (gid_is_zero(memory->is_job_assigned ? &memory->assigned_mgid
-								: &memory->mgid) &&
+			if (gid_is_zero(stored->is_job_assigned ? &stored->assigned_mgid
+								: &stored->mgid) &&
 			    mgid_is_assigned(&group->record.mgid))
 				excuse(node, &group->record.mgid);
 	}
-	FOR_EACH_IN(memory, memories, count)
-		group_restore(&node->core, memory);
-	free(memories);
+	FOR_EACH_IN(stored, stored_list, count)
+		group_restore(&node->core, stored);
+	free(stored_list);
 }
 
 void daemon_start(struct node *node)

@@ -129,9 +129,9 @@ static void send_join(void *subject, uint64_t tid)
 	run(ticket->node);
 }
 
-static int probe(void *context, struct site *site)
+static int probe(void *context, struct interface *interface)
 {
-	(void)context, (void)site;
+	(void)context, (void)interface;
 	return now < fabric.awake_at ? EADDRNOTAVAIL : 0;
 }
 
@@ -179,9 +179,9 @@ static void ignore_group(void *context, const struct group *group)
 	(void)context, (void)group;
 }
 
-static void ignore_site(void *context, struct site *site)
+static void ignore_interface(void *context, struct interface *interface)
 {
-	(void)context, (void)site;
+	(void)context, (void)interface;
 }
 
 static void ignore_holder(void *context, struct holder *holder)
@@ -190,13 +190,13 @@ static void ignore_holder(void *context, struct holder *holder)
 }
 
 static const struct core_actions actions = {
-	probe, join, leave, ask_sa, ignore_group, ignore_group, ignore_site, ignore_holder
+	probe, join, leave, ask_sa, ignore_group, ignore_group, ignore_interface, ignore_holder
 };
 
 static void hold_groups(struct core *core)
 {
 	struct holder *holder = holder_get(core, &(struct identity){ .kind = HOLDER_CONFIG });
-	struct claim *claim = claim_get(core, &(struct terms){ 0 });
+	struct selection *selection = selection_get(core, &(struct terms){ 0 });
 	unsigned first = pick(GROUPS);
 
 	for (unsigned i = 0; i < fabric.conditions.groups_each; i++) {
@@ -205,9 +205,9 @@ static void hold_groups(struct core *core)
 			ADDRESS_IPV4, { { [12] = 239, 1, (uint8_t)(number >> 8), (uint8_t)number } }
 		};
 
-		hold_get(core, holder, claim, &address, 0)->provisional = false;
+		hold_get(core, holder, selection, &address, 0)->provisional = false;
 	}
-	claim_release(core, claim);
+	selection_release(core, selection);
 }
 
 static void boot(void *subject, uint64_t number)

@@ -55,7 +55,7 @@ void watcher_trace(struct node *node)
 	FOR_EACH_GROUP(group, &node->core)
 		if (group->change > node->last_traced)
 			trace(node, " %s (%s) on %s is %s %s", gid_format(&group->key.mgid).text,
-			      gid_format(group_mgid(group)).text, group->key.site->link.name,
+			      gid_format(group_mgid(group)).text, group->key.interface->link.name,
 			      state_name(group->shown_state),
 			      reason_name(group->shown_reason) ?: "");
 	node->last_traced = node->core.last_change;

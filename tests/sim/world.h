@@ -3,7 +3,7 @@
 
 #include "mcastd/core/core.h"
 #include "mcastd/core/feed.h"
-#include "mcastd/core/memory.h"
+#include "mcastd/core/stored.h"
 #include "tests/sim/agenda.h"
 
 #include <stdio.h>
@@ -174,7 +174,7 @@ struct node {
 	usec wake_at;
 	bool has_old_tickets;
 	struct user users[USERS_MAX];
-	struct group_memory saved[SLOTS];
+	struct stored_membership saved[SLOTS];
 	size_t saved_count;
 	struct cursor watcher;
 	struct sighting view[SLOTS];

@@ -3,10 +3,11 @@
 
 static bool matches(const char *text, struct terms terms, const char *first, const char *second)
 {
-	struct site site = { .link = { .name = "ib0", .mapping = { LINK_INFINIBAND, 0x8010, 2 } } };
+	struct interface interface = { .link = { .name = "ib0",
+						 .mapping = { LINK_INFINIBAND, 0x8010, 2 } } };
 	struct range ranges[] = { range_of(first), range_of(second) }, own = range_of(text);
-	struct group group = { .key = { &site,
-					mgid_map(&own.first, SPACE_IPOIB, &site.link.mapping),
+	struct group group = { .key = { &interface,
+					mgid_map(&own.first, SPACE_IPOIB, &interface.link.mapping),
 					SPACE_IPOIB, false } };
 	struct filter filter = { .terms = terms };
 	bool result;

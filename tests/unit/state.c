@@ -32,9 +32,9 @@ static bool read_text(const char *start, const char *rest)
 	return intact;
 }
 
-static void close_site(void *context, struct site *site)
+static void close_interface(void *context, struct interface *interface)
 {
-	(void)context, (void)site;
+	(void)context, (void)interface;
 }
 
 static void close_holder(void *context, struct holder *holder)
@@ -55,12 +55,12 @@ TEST(version_1_is_read)
 	assert_string_equal(job->name, "jöb \"7\"");
 	assert_int_equal(job->expires_at, 86400 * SECOND);
 	assert_true(process->identity.pid == 4242 && process->started == 777);
-	assert_int_equal(saved.groups->memory.mlid, 0xc104);
+	assert_int_equal(saved.groups->stored.mlid, 0xc104);
 }
 
 TEST(what_is_read_is_written_back_the_same)
 {
-	static const struct core_actions actions = { .close_site = close_site,
+	static const struct core_actions actions = { .close_interface = close_interface,
 						     .close_holder = close_holder };
 	struct buffer out = { 0 };
 	struct core core;
@@ -79,7 +79,7 @@ TEST(what_is_read_is_written_back_the_same)
 		saved_write_holder(&out, holder, false);
 	}
 	for (const struct saved_group *group = saved.groups; group; group = group->hh.next)
-		saved_write_group(&out, &group->memory, false);
+		saved_write_group(&out, &group->stored, false);
 	buffer_add(&out, "", 1);
 	assert_string_equal(out.data, fixture());
 	buffer_clear(&out);
@@ -94,7 +94,7 @@ TEST(the_last_line_wins)
 {
 	assert_true(read_text(fixture(), GROUP "\"mlid\":50000}\n"));
 	assert_int_equal(HASH_COUNT(saved.groups), 2);
-	assert_int_equal(((struct saved_group *)saved.groups->hh.next)->memory.mlid, 50000);
+	assert_int_equal(((struct saved_group *)saved.groups->hh.next)->stored.mlid, 50000);
 	assert_true(read_text(fixture(), GROUP "\"gone\":true}\n"
 					       "{\"holder\":\"user\",\"uid\":1000,\"pid\":0,"
 					       "\"started\":0,\"expires\":0,\"holds\":[]}\n"));
@@ -106,7 +106,7 @@ TEST(a_damaged_line_costs_only_itself)
 	assert_false(read_text(fixture(), GROUP));
 	assert_string_equal(cause.text, "line 7: it is cut short");
 	assert_false(read_text(fixture(), GROUP "\"mlid\":500000}\n"));
-	assert_int_equal(saved.groups->memory.mlid, 0xc104);
+	assert_int_equal(saved.groups->stored.mlid, 0xc104);
 	assert_int_equal(HASH_COUNT(saved.holders), 3);
 }
 

@@ -1,4 +1,4 @@
-#include "mcastd/core/site.h"
+#include "mcastd/core/interface.h"
 
 #include "mcastd/core/diagnosis.h"
 #include "mcastd/core/feed.h"
@@ -22,99 +22,100 @@ struct port *port_find(const struct core *core, uint32_t id)
 	return port;
 }
 
-struct site *site_named(const struct core *core, const char *name)
+struct interface *interface_named(const struct core *core, const char *name)
 {
-	struct site *site;
+	struct interface *interface;
 
-	TAILQ_FOREACH(site, &core->sites, entry)
-		if (site_is_live(site) && !strcmp(site->link.name, name))
+	TAILQ_FOREACH(interface, &core->interfaces, entry)
+		if (interface_is_live(interface) && !strcmp(interface->link.name, name))
 			break;
-	return site;
+	return interface;
 }
 
-size_t site_count(const struct site *site, enum phase first, enum phase last)
+size_t interface_count(const struct interface *interface, enum phase first, enum phase last)
 {
 	size_t count = 0;
 
 	for (enum phase phase = first; phase <= last; phase++)
-		count += site->counts[phase];
+		count += interface->counts[phase];
 	return count;
 }
 
-void site_review(struct core *core, struct site *site)
+void interface_review(struct core *core, struct interface *interface)
 {
 	FOR_EACH_GROUP(group, core)
-		if (group->key.site == site)
+		if (group->key.interface == interface)
 			group_review(core, group);
 }
 
-/* Something that each group of the site shows has changed. */
-static void announce(struct core *core, const struct site *site)
+/* Something that each group of the interface shows has changed. */
+static void announce(struct core *core, const struct interface *interface)
 {
 	FOR_EACH_GROUP(group, core)
-		if (group->key.site == site && group->holds)
+		if (group->key.interface == interface && group->holds)
 			feed_touch(core, group);
 }
 
-static struct site *site_new(struct core *core)
+static struct interface *interface_new(struct core *core)
 {
-	struct site *site = allocate(1, sizeof(*site));
+	struct interface *interface = allocate(1, sizeof(*interface));
 
 	for (enum phase phase = 0; phase < PHASE_COUNT; phase++)
-		TAILQ_INIT(&site->queues[phase]);
-	TAILQ_INSERT_TAIL(&core->sites, site, entry);
-	return site;
+		TAILQ_INIT(&interface->queues[phase]);
+	TAILQ_INSERT_TAIL(&core->interfaces, interface, entry);
+	return interface;
 }
 
-static void set_obstacle(struct core *core, struct site *site, const struct verdict *obstacle)
+static void set_obstacle(struct core *core, struct interface *interface,
+			 const struct verdict *obstacle)
 {
-	if (verdict_equal(&site->obstacle, obstacle))
+	if (verdict_equal(&interface->obstacle, obstacle))
 		return;
-	site->obstacle = *obstacle;
-	readiness_reset(site);
-	site_review(core, site);
+	interface->obstacle = *obstacle;
+	readiness_reset(interface);
+	interface_review(core, interface);
 }
 
-struct site *site_stand_in(struct core *core, const char *name, uint16_t pkey,
-			   const struct verdict *why)
+struct interface *interface_stand_in(struct core *core, const char *name, uint16_t pkey,
+				     const struct verdict *why)
 {
-	struct site *site;
+	struct interface *interface;
 
-	TAILQ_FOREACH(site, &core->sites, entry)
-		if (!site->link.index && site->wanted_pkey == pkey &&
-		    !strcmp(site->link.name, name))
+	TAILQ_FOREACH(interface, &core->interfaces, entry)
+		if (!interface->link.index && interface->wanted_pkey == pkey &&
+		    !strcmp(interface->link.name, name))
 			break;
-	if (!site) {
-		site = site_new(core);
-		snprintf(site->link.name, sizeof(site->link.name), "%s", name);
-		site->wanted_pkey = pkey;
-		site->link.mapping =
+	if (!interface) {
+		interface = interface_new(core);
+		snprintf(interface->link.name, sizeof(interface->link.name), "%s", name);
+		interface->wanted_pkey = pkey;
+		interface->link.mapping =
 			(struct mapping){ LINK_INFINIBAND, pkey ? pkey : PKEY_DEFAULT, SCOPE_LINK };
 	}
-	set_obstacle(core, site, why);
-	return site;
+	set_obstacle(core, interface, why);
+	return interface;
 }
 
-static void site_reset(struct core *core, struct site *site)
+static void interface_reset(struct core *core, struct interface *interface)
 {
-	readiness_reset(site);
-	site->retry_delay = 0;
+	readiness_reset(interface);
+	interface->retry_delay = 0;
 	FOR_EACH_GROUP(group, core)
-		if (group->key.site == site)
+		if (group->key.interface == interface)
 			group_reset(core, group);
 }
 
 static void port_reset(struct core *core, struct port *port)
 {
-	struct site *site;
+	struct interface *interface;
 
 	queries_abort(core, port);
 	table_drop(port);
 	pacer_restart(&port->pacer);
 	port->heard_at = 0;
-	TAILQ_FOREACH(site, &core->sites, entry)
-		if (site->port == port)
-			site_reset(core, site);
+	TAILQ_FOREACH(interface, &core->interfaces, entry)
+		if (interface->port == port)
+			interface_reset(core, interface);
 }
 
 void core_port_reset(struct core *core, uint32_t port_id)
@@ -137,18 +138,18 @@ static void port_free(struct core *core, struct port *port)
 
 static void port_remove(struct core *core, struct port *port)
 {
-	struct site *site;
+	struct interface *interface;
 
 	port->facts.state = PORT_DOWN;
 	port_reset(core, port);
-	TAILQ_FOREACH(site, &core->sites, entry) {
-		if (site->port != port)
+	TAILQ_FOREACH(interface, &core->interfaces, entry) {
+		if (interface->port != port)
 			continue;
-		site->retired = true;
-		while (site->counts[PHASE_JOINING])
-			join_abandon(core, TAILQ_FIRST(&site->queues[PHASE_JOINING]));
-		site->port = NULL;
-		site_review(core, site);
+		interface->retired = true;
+		while (interface->counts[PHASE_JOINING])
+			join_abandon(core, TAILQ_FIRST(&interface->queues[PHASE_JOINING]));
+		interface->port = NULL;
+		interface_review(core, interface);
 	}
 	port_free(core, port);
 }
@@ -208,67 +209,71 @@ static bool is_in_other_partition(const struct topology *topology, const struct 
 	return false;
 }
 
-static void site_refresh(struct core *core, struct site *site)
+static void interface_refresh(struct core *core, struct interface *interface)
 {
-	struct partition before = site->partition;
+	struct partition before = interface->partition;
 	struct verdict obstacle;
 
-	if (site->port)
-		site->partition = port_partition(&site->port->facts, site->link.mapping.pkey);
-	obstacle = diagnose_link(&site->link, site->port ? &site->port->facts : NULL);
+	if (interface->port)
+		interface->partition =
+			port_partition(&interface->port->facts, interface->link.mapping.pkey);
+	obstacle =
+		diagnose_link(&interface->link, interface->port ? &interface->port->facts : NULL);
 	/* The kernel drops the groups of a P_Key that vanished or moved. */
-	if (before.present && (!site->partition.present || before.index != site->partition.index))
-		site_reset(core, site);
-	set_obstacle(core, site, &obstacle);
-	if (before.full != site->partition.full) {
-		site_review(core, site);
-		announce(core, site);
+	if (before.present &&
+	    (!interface->partition.present || before.index != interface->partition.index))
+		interface_reset(core, interface);
+	set_obstacle(core, interface, &obstacle);
+	if (before.full != interface->partition.full) {
+		interface_review(core, interface);
+		announce(core, interface);
 	}
 }
 
-/* Returns whether it is a new site, which may inherit the debts of a retired one. */
+/* Returns whether it is a new interface, which may inherit the debts of a retired one. */
 static bool link_update(struct core *core, const struct link_facts *link)
 {
-	struct site *site;
+	struct interface *interface;
 	bool is_new, renamed;
 
-	TAILQ_FOREACH(site, &core->sites, entry)
-		if (site_is_live(site) && is_same_place(&site->link, link))
+	TAILQ_FOREACH(interface, &core->interfaces, entry)
+		if (interface_is_live(interface) && is_same_place(&interface->link, link))
 			break;
-	is_new = !site;
+	is_new = !interface;
 	if (is_new)
-		site = site_new(core);
-	renamed = strcmp(site->link.name, link->name) != 0;
-	site->link = *link;
-	site->port = port_find(core, link->port_id);
-	if (site->port)
-		site->port_guid = gid_guid(&site->port->facts.gid);
+		interface = interface_new(core);
+	renamed = strcmp(interface->link.name, link->name) != 0;
+	interface->link = *link;
+	interface->port = port_find(core, link->port_id);
+	if (interface->port)
+		interface->port_guid = gid_guid(&interface->port->facts.gid);
 	if (renamed)
-		announce(core, site);
+		announce(core, interface);
 	return is_new;
 }
 
 void core_set_topology(struct core *core, const struct topology *topology)
 {
 	bool review_all = false;
-	struct site *site;
+	struct interface *interface;
 
 	FOR_EACH_SAFE(port, &core->ports, entry)
 		if (!has_port(topology, port->facts.id))
 			port_remove(core, port);
 	for (size_t i = 0; i < topology->port_count; i++)
 		review_all |= port_update(core, &topology->ports[i]);
-	TAILQ_FOREACH(site, &core->sites, entry)
-		if (site_is_live(site) && !has_link(topology, &site->link)) {
-			review_all = site->retired = true;
-			site->changed_partition = is_in_other_partition(topology, &site->link);
+	TAILQ_FOREACH(interface, &core->interfaces, entry)
+		if (interface_is_live(interface) && !has_link(topology, &interface->link)) {
+			review_all = interface->retired = true;
+			interface->changed_partition =
+				is_in_other_partition(topology, &interface->link);
 		}
 	for (size_t i = 0; i < topology->link_count; i++)
 		review_all |= link_update(core, &topology->links[i]);
-	TAILQ_FOREACH(site, &core->sites, entry)
-		if (site->link.index)
-			site_refresh(core, site);
-	claims_select(core);
+	TAILQ_FOREACH(interface, &core->interfaces, entry)
+		if (interface->link.index)
+			interface_refresh(core, interface);
+	selections_update(core);
 	if (review_all)
 		FOR_EACH_GROUP(group, core)
 			group_review(core, group);
@@ -283,31 +288,31 @@ void core_set_settings(struct core *core, const struct settings *settings)
 		TAILQ_FOREACH(port, &core->ports, entry)
 			port->audit_at = 0;
 	core->settings = *settings;
-	claims_select(core);
+	selections_update(core);
 	if (mode_changed)
 		FOR_EACH_GROUP(group, core)
 			group_review(core, group);
 }
 
-static void site_free(struct core *core, struct site *site)
+static void interface_free(struct core *core, struct interface *interface)
 {
-	query_cancel(site->readiness.query);
-	core->actions->close_site(core->context, site);
-	TAILQ_REMOVE(&core->sites, site, entry);
-	free(site);
+	query_cancel(interface->readiness.query);
+	core->actions->close_interface(core->context, interface);
+	TAILQ_REMOVE(&core->interfaces, interface, entry);
+	free(interface);
 }
 
-void sites_collect(struct core *core)
+void interfaces_collect(struct core *core)
 {
-	FOR_EACH_SAFE(site, &core->sites, entry)
-		if (!site->users && !site_is_live(site))
-			site_free(core, site);
+	FOR_EACH_SAFE(interface, &core->interfaces, entry)
+		if (!interface->users && !interface_is_live(interface))
+			interface_free(core, interface);
 }
 
-void sites_free(struct core *core)
+void interfaces_free(struct core *core)
 {
-	FOR_EACH_SAFE(site, &core->sites, entry)
-		site_free(core, site);
+	FOR_EACH_SAFE(interface, &core->interfaces, entry)
+		interface_free(core, interface);
 	FOR_EACH_SAFE(port, &core->ports, entry) {
 		FOR_EACH_SAFE(query, &port->queries, entry)
 			query_cancel(query);

@@ -3,7 +3,7 @@
 
 #include "mcastd/core/core.h"
 
-struct group_memory {
+struct stored_membership {
 	/* The key. */
 	uint64_t port_guid;
 	uint16_t pkey;
@@ -21,10 +21,10 @@ struct group_memory {
 	bool is_owner, published;
 };
 
-struct group_memory group_remember(const struct group *group);
+struct stored_membership group_to_store(const struct group *group);
 
 /*
  * Call after the holds are restored. A group that nobody holds any more is cleared from the SA.
  * Returns false if no interface fits the memory: forget_group will then never be called for it.
  */
-bool group_restore(struct core *core, const struct group_memory *memory);
+bool group_restore(struct core *core, const struct stored_membership *stored);
