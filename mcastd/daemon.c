@@ -61,8 +61,8 @@ static const struct core_actions actions = {
 	.join = cm_join,
 	.leave = cm_leave,
 	.ask_sa = host_ask_sa,
-	.save_group = journal_save_group,
-	.forget_group = journal_forget_group,
+	.store = journal_save_group,
+	.unstore = journal_forget_group,
 	.close_interface = cm_close_interface,
 	.close_holder = close_holder,
 };
@@ -138,7 +138,7 @@ static bool start(struct daemon *daemon, struct cause *cause)
 
 static bool has_stopped(struct daemon *daemon, struct stop_progress *progress)
 {
-	size_t groups = HASH_COUNT(daemon->core.groups);
+	size_t groups = HASH_COUNT(daemon->core.members);
 
 	if (!progress->at || groups < progress->groups)
 		*progress = (struct stop_progress){ groups, daemon->core.now };

@@ -62,11 +62,11 @@ static void flush_first(struct report *report)
 	memmove(report->tallies, report->tallies + 1, --report->count * sizeof(*report->tallies));
 }
 
-static void add_to_tally(struct report *report, const struct group *group, struct status status,
-			 usec now)
+static void add_to_tally(struct report *report, const struct membership *member,
+			 struct status status, usec now)
 {
-	const struct interface *interface = group->key.interface;
-	bool joined = status.state == STATE_JOINED, is_rejoin = joined && group->rejoins;
+	const struct interface *interface = member->key.interface;
+	bool joined = status.state == STATE_JOINED, is_rejoin = joined && member->rejoins;
 	struct tally *tally = report->tallies;
 
 	while (tally < report->tallies + report->count &&
@@ -84,7 +84,7 @@ static void add_to_tally(struct report *report, const struct group *group, struc
 			.is_rejoin = is_rejoin,
 			.is_limited = joined && interface->partition.present &&
 				      !interface->partition.full,
-			.first = group_title(group),
+			.first = member_title(member),
 			.began_at = now,
 		};
 		memcpy(tally->interface, interface->link.name, IF_NAMESIZE);
@@ -92,20 +92,20 @@ static void add_to_tally(struct report *report, const struct group *group, struc
 			    status.reason ? status.detail : "");
 	}
 	tally->count++;
-	tally->new_mlids += is_rejoin && !group->mlid_kept;
+	tally->new_mlids += is_rejoin && !member->mlid_kept;
 	tally->grown_at = now;
 }
 
 /* A change of holds alone is no news. */
-static void note(struct report *report, struct group *group, usec now)
+static void note(struct report *report, struct membership *member, usec now)
 {
-	struct status status = group_status(group);
-	uint16_t mark = (uint16_t)(status.state | status.reason << 3 | group->rejoins << 8);
+	struct status status = member_status(member);
+	uint16_t mark = (uint16_t)(status.state | status.reason << 3 | member->rejoins << 8);
 
 	if (status.state != STATE_JOINING && status.state != STATE_HIDDEN &&
-	    group->logged != mark) {
-		group->logged = mark;
-		add_to_tally(report, group, status, now);
+	    member->logged != mark) {
+		member->logged = mark;
+		add_to_tally(report, member, status, now);
 	}
 }
 
@@ -113,14 +113,14 @@ void report_run(struct daemon *daemon)
 {
 	struct report *report = daemon->report;
 	struct core *core = &daemon->core;
-	struct group *group;
+	struct membership *member;
 
 	if (report->cursor.overrun) {
 		cursor_close(core, &report->cursor);
 		cursor_open(core, &report->cursor, true);
 	}
-	for (int i = 0; i < GROUPS_A_TURN && (group = cursor_take(&report->cursor)); i++)
-		note(report, group, core->now);
+	for (int i = 0; i < GROUPS_A_TURN && (member = cursor_take(&report->cursor)); i++)
+		note(report, member, core->now);
 	if (report->cursor.next)
 		daemon->wake_at = core->now;
 	while (report->count) {

@@ -49,14 +49,14 @@ static void check_partition(json_t *findings, const struct interface *interface)
 
 /* Of the interface's joined groups: the first with the property, and their number. */
 struct sample {
-	const struct group *first;
+	const struct membership *first;
 	size_t count;
 };
 
-static void count_if(struct sample *sample, const struct group *group, bool has_property)
+static void count_if(struct sample *sample, const struct membership *member, bool has_property)
 {
 	if (has_property && !sample->count++)
-		sample->first = group;
+		sample->first = member;
 }
 
 static void check_joined(json_t *findings, const struct core *core,
@@ -65,16 +65,16 @@ static void check_joined(json_t *findings, const struct core *core,
 	struct sample slow = { 0 }, moved = { 0 }, controlled = { 0 };
 	const char *name = interface->link.name;
 
-	FOR_EACH_GROUP(group, core) {
-		double rate = rate_gbps(group->attachment.rate);
+	FOR_EACH_MEMBER(member, core) {
+		double rate = rate_gbps(member->attachment.rate);
 
-		if (group->key.interface != interface || !group->usable || !group->holds ||
-		    group->holds->holder->identity.kind == HOLDER_PROBES)
+		if (member->key.interface != interface || !member->usable || !member->holds ||
+		    member->holds->holder->identity.kind == HOLDER_PROBES)
 			continue;
-		count_if(&slow, group, rate > 0 && rate < interface->port->facts.rate);
-		count_if(&moved, group,
-			 group->rejoins && !group->mlid_kept && !group_is_perishable(group));
-		count_if(&controlled, group, group->attachment.qkey & QKEY_CONTROLLED);
+		count_if(&slow, member, rate > 0 && rate < interface->port->facts.rate);
+		count_if(&moved, member,
+			 member->rejoins && !member->mlid_kept && !member_is_perishable(member));
+		count_if(&controlled, member, member->attachment.qkey & QKEY_CONTROLLED);
 	}
 	if (slow.count)
 		finding_add(findings, LEVEL_WARNING, name, "slow-group",
@@ -82,7 +82,7 @@ static void check_joined(json_t *findings, const struct core *core,
 			    "to the "
 			    "group's rate (%zu such group%s): raise rate= in partitions.conf if "
 			    "every port allows",
-			    gid_format(group_mgid(slow.first)).text,
+			    gid_format(member_mgid(slow.first)).text,
 			    rate_gbps(slow.first->attachment.rate), interface->port->facts.rate,
 			    slow.count, plural(slow.count));
 	if (moved.count && core->settings.mlid_mode != MLID_OFF)
@@ -91,12 +91,12 @@ static void check_joined(json_t *findings, const struct core *core,
 			    "program or "
 			    "node re-created it first, or the MLID was taken; set a range with "
 			    "'mlid ='",
-			    moved.count, plural(moved.count), group_title(moved.first).text);
+			    moved.count, plural(moved.count), member_title(moved.first).text);
 	if (controlled.count)
 		finding_add(
 			findings, LEVEL_WARNING, name, "controlled-qkey",
 			"%s has the controlled Q_Key 0x%08x: a program needs CAP_NET_RAW to use it",
-			group_title(controlled.first).text, controlled.first->attachment.qkey);
+			member_title(controlled.first).text, controlled.first->attachment.qkey);
 }
 
 static void check_table(json_t *findings, const struct core *core,
@@ -209,15 +209,15 @@ void checkup_groups(json_t *findings, const struct core *core, const char *name)
 {
 	struct sample samples[2][REASON_COUNT] = { 0 };
 
-	FOR_EACH_GROUP(group, core) {
+	FOR_EACH_MEMBER(member, core) {
 		bool configured = false;
 
-		if (!group->shown_reason ||
-		    (*name && strcmp(name, group->key.interface->link.name) != 0))
+		if (!member->shown_reason ||
+		    (*name && strcmp(name, member->key.interface->link.name) != 0))
 			continue;
-		FOR_EACH_HOLD(hold, group)
+		FOR_EACH_HOLD(hold, member)
 			configured |= hold->holder->identity.kind == HOLDER_CONFIG;
-		count_if(&samples[configured][group->shown_reason], group, true);
+		count_if(&samples[configured][member->shown_reason], member, true);
 	}
 	for (size_t configured = 0; configured < 2; configured++)
 		for (enum reason reason = 0; reason < REASON_COUNT; reason++) {
@@ -229,7 +229,7 @@ void checkup_groups(json_t *findings, const struct core *core, const char *name)
 					    "%zu %s group%s %s, such as %s: %s", sample->count,
 					    configured ? "configured" : "requested",
 					    plural(sample->count), state_name(reason_state(reason)),
-					    group_title(sample->first).text,
-					    group_status(sample->first).detail);
+					    member_title(sample->first).text,
+					    member_status(sample->first).detail);
 		}
 }

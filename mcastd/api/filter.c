@@ -62,31 +62,31 @@ static bool has(const struct filter *filter, struct address address)
 		       compare_with_span);
 }
 
-static bool matches_address(const struct filter *filter, const struct group *group)
+static bool matches_address(const struct filter *filter, const struct membership *member)
 {
-	const struct gid *mgid = group_mgid(group);
+	const struct gid *mgid = member_mgid(member);
 	struct mgid_meaning meaning = mgid_decode(mgid);
 
 	if (!filter->span_count || has(filter, (struct address){ ADDRESS_MGID, *mgid }))
 		return true;
-	if (meaning.has_address && !interface_is_roce(group->key.interface) &&
+	if (meaning.has_address && !interface_is_roce(member->key.interface) &&
 	    has(filter,
 		meaning.address.kind == ADDRESS_IPV6 ? low_bits(meaning.address) : meaning.address))
 		return true;
-	if (!group->assignment)
-		FOR_EACH_HOLD(hold, group)
+	if (!member->assignment)
+		FOR_EACH_HOLD(hold, member)
 			if (has(filter, hold->address))
 				return true;
 	return false;
 }
 
-bool filter_matches(const struct filter *filter, const struct group *group)
+bool filter_matches(const struct filter *filter, const struct membership *member)
 {
-	const struct link_facts *link = &group->key.interface->link;
+	const struct link_facts *link = &member->key.interface->link;
 	const struct terms *terms = &filter->terms;
 
 	return (!*terms->interface || !strcmp(terms->interface, link->name)) &&
 	       (!terms->pkey || terms->pkey == link->mapping.pkey) &&
-	       (!terms->space || terms->space == group->key.space) &&
-	       matches_address(filter, group);
+	       (!terms->space || terms->space == member->key.space) &&
+	       matches_address(filter, member);
 }

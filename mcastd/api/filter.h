@@ -11,4 +11,4 @@ struct filter {
 
 void filter_set_ranges(struct filter *filter, const struct range *ranges, size_t count);
 void filter_free(struct filter *filter);
-bool filter_matches(const struct filter *filter, const struct group *group);
+bool filter_matches(const struct filter *filter, const struct membership *member);

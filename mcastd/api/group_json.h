@@ -4,7 +4,7 @@
 #include "lib/buffer.h"
 #include "mcastd/core/group.h"
 
-void group_json(struct buffer *out, const struct group *group);
+void group_json(struct buffer *out, const struct membership *member);
 
 /* As one hold sees it: in its spelling, and with STATUS. */
 void hold_json(struct buffer *out, const struct hold *hold, struct status status, bool unmet);

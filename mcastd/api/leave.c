@@ -48,7 +48,7 @@ void method_leave(struct call *call)
 	holder = holder_find(&call->daemon->core, &who);
 	if (holder)
 		TAILQ_FOREACH(hold, &holder->holds, entry)
-			hold->doomed = filter_matches(&listing->filter, hold->group);
+			hold->doomed = filter_matches(&listing->filter, hold->member);
 	if (leave_doomed(call, holder, &dropped))
 		listing->fields = json_pack("{s:I}", "dropped", (json_int_t)dropped);
 }

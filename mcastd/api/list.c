@@ -22,14 +22,14 @@ struct listing *listing_begin(struct call *call, const struct task *task, bool n
 /* Returns how many were sent. */
 static size_t send_some(struct call *call, struct listing *listing)
 {
-	const struct group *group;
+	const struct membership *member;
 	size_t sent = 0;
 
 	for (int i = 0;
-	     i < LOOKS_A_STEP && !call_is_full(call) && (group = cursor_take(&listing->cursor));
+	     i < LOOKS_A_STEP && !call_is_full(call) && (member = cursor_take(&listing->cursor));
 	     i++)
-		if (filter_matches(&listing->filter, group)) {
-			group_json(call_item(call), group);
+		if (filter_matches(&listing->filter, member)) {
+			group_json(call_item(call), member);
 			sent++;
 		}
 	return sent;

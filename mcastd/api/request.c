@@ -129,8 +129,8 @@ bool request_hold(struct call *call)
 					     &address, request->who.name ? (unsigned)at.part : 0);
 
 		hold->waiters++;
-		if (hold->group->shown_reason)
-			failure_retry_now(core, hold->group);
+		if (hold->member->shown_reason)
+			failure_retry_now(core, hold->member);
 	}
 	request->has_holds = true;
 	return journal_save_holder(call->daemon, holder, &cause) ||
@@ -143,10 +143,10 @@ struct hold *request_hold_at(const struct call *call, struct place at)
 	const struct core *core = &call->daemon->core;
 	struct address address = request_address(request, at);
 	const struct selection *selection = request->parts[at.part].selection;
-	const struct group *group = selection_group(core, selection, &address);
+	const struct membership *member = selection_member(core, selection, &address);
 
-	if (group)
-		FOR_EACH_HOLD(hold, group) {
+	if (member)
+		FOR_EACH_HOLD(hold, member) {
 			const struct identity *who = &hold->holder->identity;
 
 			if (hold->selection == selection && who->kind == request->who.kind &&
@@ -172,7 +172,7 @@ struct status request_last_status(const struct call *call, const struct hold *ho
 
 	if (status.state != STATE_JOINING || request->no_wait)
 		return status;
-	if (port_is_unheard(&call->daemon->core, hold->group->key.interface->port))
+	if (port_is_unheard(&call->daemon->core, hold->member->key.interface->port))
 		return (struct status){ STATE_FAILED, REASON_SA_TIMEOUT,
 					"the SA has not answered: the subnet manager is stopped, "
 					"starting or overloaded; check it with sminfo" };
@@ -183,8 +183,8 @@ struct status request_last_status(const struct call *call, const struct hold *ho
 
 static void drop_replaced(struct core *core, struct request *request, const struct hold *kept)
 {
-	for (struct hold *hold = kept->group->holds, *next; hold; hold = next) {
-		next = hold->next_of_group;
+	for (struct hold *hold = kept->member->holds, *next; hold; hold = next) {
+		next = hold->next_of_member;
 		if (hold != kept && hold->holder == kept->holder && !hold->waiters) {
 			hold_drop(core, hold);
 			request->is_unsaved = true;

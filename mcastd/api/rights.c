@@ -45,10 +45,10 @@ bool rights_check_caller(struct call *call)
 }
 
 /* The first of the user's holds on a group stands for it, so that 128 ranks count once. */
-static const struct hold *first_hold_of(const struct group *group, uint32_t uid)
+static const struct hold *first_hold_of(const struct membership *member, uint32_t uid)
 {
-	if (group)
-		FOR_EACH_HOLD(hold, group)
+	if (member)
+		FOR_EACH_HOLD(hold, member)
 			if (holder_is_runtime(hold->holder) && hold->holder->identity.uid == uid)
 				return hold;
 	return NULL;
@@ -62,20 +62,20 @@ static size_t count_held(const struct core *core, uint32_t uid)
 	FOR_EACH_HOLDER(holder, core)
 		if (holder_is_runtime(holder) && holder->identity.uid == uid)
 			TAILQ_FOREACH(hold, &holder->holds, entry)
-				count += first_hold_of(hold->group, uid) == hold;
+				count += first_hold_of(hold->member, uid) == hold;
 	return count;
 }
 
 struct named_group {
 	UT_hash_handle hh;
-	struct group_key key;
+	struct membership_key key;
 };
 
 /* Ranges may overlap, and two spellings may be one group. */
 static bool is_first_mention(struct named_group **named, const struct selection *selection,
 			     const struct address *address)
 {
-	struct group_key key = selection_key(selection, address);
+	struct membership_key key = selection_key(selection, address);
 	struct named_group *entry;
 
 	HASH_FIND(hh, *named, &key, sizeof(key), entry);
@@ -137,12 +137,12 @@ bool rights_check_room(struct call *call, const struct request *request)
 	     request_advance(request, &at)) {
 		struct address address = request_address(request, at);
 		const struct selection *selection = request->parts[at.part].selection;
-		const struct group *group = selection_group(core, selection, &address);
+		const struct membership *member = selection_member(core, selection, &address);
 
-		if (first_hold_of(group, request->who.uid) ||
+		if (first_hold_of(member, request->who.uid) ||
 		    (!privileged && !is_first_mention(&named, selection, &address)))
 			continue;
-		new_to_daemon += !group;
+		new_to_daemon += !member;
 		new_to_user++;
 	}
 	forget_named(named);
@@ -151,11 +151,11 @@ bool rights_check_room(struct call *call, const struct request *request)
 				 "user %u holds %zu group%s and asks for %zu, but may hold %zu "
 				 "(max-groups-per-user)",
 				 request->who.uid, held, plural(held), asked, quota);
-	if (new_to_daemon && HASH_COUNT(core->groups) + new_to_daemon > limit)
+	if (new_to_daemon && HASH_COUNT(core->members) + new_to_daemon > limit)
 		return call_fail(call, "too-many-groups",
 				 "the daemon has %u groups, and takes no more "
 				 "than %zu",
-				 HASH_COUNT(core->groups), limit);
+				 HASH_COUNT(core->members), limit);
 	return check_processes(call, &request->who);
 }
 

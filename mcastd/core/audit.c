@@ -11,25 +11,25 @@
 /* The reply hides the join state, so each one that can include ours is asked for in turn. */
 static const uint8_t join_states[] = { JOIN_FULL, JOIN_SEND_ONLY, JOIN_FULL | JOIN_SEND_ONLY };
 
-static void doubt(struct core *core, struct group *group)
+static void doubt(struct core *core, struct membership *member)
 {
 	core->counters.silent_losses++;
-	readiness_distrust(group->key.interface);
-	if (group_is_perishable(group)) {
-		group_lose(core, group);
+	readiness_distrust(member->key.interface);
+	if (member_is_perishable(member)) {
+		member_lose(core, member);
 	} else {
-		group->doubted = true;
-		group->usable = false;
-		group->lost_at = core->now;
+		member->doubted = true;
+		member->usable = false;
+		member->lost_at = core->now;
 	}
-	group_review(core, group);
+	member_review(core, member);
 }
 
 static bool any_unseen(const struct core *core, const struct port *port, uint8_t join_state)
 {
-	FOR_EACH_GROUP(group, core)
-		if (group->unseen && group->key.interface->port == port &&
-		    (group_join_state(group) & join_state))
+	FOR_EACH_MEMBER(member, core)
+		if (member->unseen && member->key.interface->port == port &&
+		    (member_join_state(member) & join_state))
 			return true;
 	return false;
 }
@@ -38,12 +38,12 @@ static void tick_off(struct core *core, struct interface *interface,
 		     const struct group_record *record, uint8_t join_state)
 {
 	for (enum space space = SPACE_IPOIB; space <= SPACE_UDP; space++) {
-		struct group *group = group_find(
-			core, &(struct group_key){ interface, record->mgid, space, false });
+		struct membership *member = member_find(
+			core, &(struct membership_key){ interface, record->mgid, space, false });
 
-		if (group && (group_join_state(group) & join_state) &&
-		    group->attachment.mlid == record->mlid)
-			group->unseen = false;
+		if (member && (member_join_state(member) & join_state) &&
+		    member->attachment.mlid == record->mlid)
+			member->unseen = false;
 	}
 }
 
@@ -61,9 +61,9 @@ static void ask_from(struct core *core, struct port *port, size_t step)
 			return;
 		}
 	core->counters.audits++;
-	FOR_EACH_GROUP(group, core)
-		if (group->unseen && group->key.interface->port == port)
-			doubt(core, group);
+	FOR_EACH_MEMBER(member, core)
+		if (member->unseen && member->key.interface->port == port)
+			doubt(core, member);
 }
 
 static void take_memberships(struct core *core, const struct query *query,
@@ -91,12 +91,12 @@ static void take_memberships(struct core *core, const struct query *query,
 
 static void begin(struct core *core, struct port *port)
 {
-	FOR_EACH_GROUP(group, core) {
-		if (group->key.interface->port != port)
+	FOR_EACH_MEMBER(member, core) {
+		if (member->key.interface->port != port)
 			continue;
-		group->unseen = group->phase == PHASE_JOINED && !group->assignment;
-		if (group->assignment && group->phase == PHASE_JOINED)
-			group->assignment->due_at = core->now;
+		member->unseen = member->phase == PHASE_JOINED && !member->assignment;
+		if (member->assignment && member->phase == PHASE_JOINED)
+			member->assignment->due_at = core->now;
 	}
 	core->moves++;
 	ask_from(core, port, 0);

@@ -37,7 +37,7 @@ void core_init(struct core *core, const struct core_actions *actions, void *cont
 void core_free(struct core *core)
 {
 	holds_free(core);
-	groups_free(core);
+	members_free(core);
 	interfaces_free(core);
 }
 
@@ -74,13 +74,13 @@ bool core_is_leaving(const struct core *core)
 
 	/* An owner withdraws its record first. */
 	TAILQ_FOREACH(assignment, &core->assignments, entry)
-		if (!assignment->group->holds && assignment->published)
+		if (!assignment->member->holds && assignment->published)
 			return true;
 	return guards_delay_a_leave(core) || any_interface_has(core, PHASE_LEAVE, PHASE_LEAVE) ||
 	       any_interface_has(core, PHASE_LEAVING, PHASE_LEAVING);
 }
 
-static struct group *next_to_send(struct core *core, const struct port *port)
+static struct membership *next_to_send(struct core *core, const struct port *port)
 {
 	struct interface *interface;
 
@@ -94,16 +94,16 @@ static struct group *next_to_send(struct core *core, const struct port *port)
 
 static void send_requests(struct core *core, struct port *port)
 {
-	struct group *group;
+	struct membership *member;
 
-	while ((group = next_to_send(core, port)) &&
+	while ((member = next_to_send(core, port)) &&
 	       core_is_due(core, pacer_next(&port->pacer, core->now))) {
-		if (group->phase == PHASE_ERRAND)
-			errand_send(core, group);
-		else if (group->phase == PHASE_JOIN || group->phase == PHASE_JOIN_URGENT)
-			join_send(core, group);
+		if (member->phase == PHASE_ERRAND)
+			errand_send(core, member);
+		else if (member->phase == PHASE_JOIN || member->phase == PHASE_JOIN_URGENT)
+			join_send(core, member);
 		else
-			mlid_send_set(core, group);
+			mlid_send_set(core, member);
 	}
 }
 

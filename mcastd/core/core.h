@@ -9,8 +9,8 @@ struct core_actions {
 	int (*probe)(void *context, struct interface *interface);
 
 	/* Starts a join. The outcome comes later, to core_joined or core_join_error. */
-	int (*join)(void *context, struct group *group, const struct gid *mgid, bool send_only,
-		    struct ticket **ticket);
+	int (*join)(void *context, struct membership *member, const struct gid *mgid,
+		    bool send_only, struct ticket **ticket);
 
 	/* Ends a join, whatever its state. No event of the ticket follows. */
 	void (*leave)(void *context, struct ticket *ticket);
@@ -20,8 +20,8 @@ struct core_actions {
 		       const struct sa_request *request);
 
 	/* What is saved must be stored before the next request to the SA goes out. */
-	void (*save_group)(void *context, const struct group *group);
-	void (*forget_group)(void *context, const struct group *group);
+	void (*store)(void *context, const struct membership *member);
+	void (*unstore)(void *context, const struct membership *member);
 
 	void (*close_interface)(void *context, struct interface *interface);
 	void (*close_holder)(void *context, struct holder *holder);
@@ -54,12 +54,12 @@ struct core {
 	TAILQ_HEAD(, interface) interfaces;
 	TAILQ_HEAD(, selection) selections;
 	TAILQ_HEAD(, assignment) assignments;
-	struct group *groups;
+	struct membership *members;
 	struct holder *holders;
 	usec next_expiry;
 
-	struct group_queue feed; /* by last change */
-	struct group_queue graveyard; /* gone, but a watcher has yet to hear of it */
+	struct membership_queue feed; /* by last change */
+	struct membership_queue graveyard; /* gone, but a watcher has yet to hear of it */
 	size_t graveyard_size;
 	uint64_t last_change;
 	TAILQ_HEAD(, cursor) cursors;
@@ -86,9 +86,9 @@ void core_set_topology(struct core *core, const struct topology *topology);
 void core_port_reset(struct core *core, uint32_t port_id);
 
 /* Events of a ticket. In the record, only MGID, MLID, Q_Key, SL and rate are known. */
-void core_joined(struct core *core, struct group *group, const struct ticket *ticket,
+void core_joined(struct core *core, struct membership *member, const struct ticket *ticket,
 		 const struct group_record *record, uint8_t gid_index);
-void core_join_error(struct core *core, struct group *group, const struct ticket *ticket,
+void core_join_error(struct core *core, struct membership *member, const struct ticket *ticket,
 		     int error);
 
 void core_sa_reply(struct core *core, uint32_t port_id, uint32_t tid, const struct sa_reply *reply);

@@ -10,76 +10,77 @@
 #include "mcastd/core/readiness.h"
 
 /* It may be joined by value only while the SA lists this port under the MLID that we knew. */
-static void check_suspect(struct core *core, struct group *group, const struct group_record *record)
+static void check_suspect(struct core *core, struct membership *member,
+			  const struct group_record *record)
 {
-	bool resumable = group->holds && !group->lost;
+	bool resumable = member->holds && !member->lost;
 
-	if (resumable && (!record || !group_matches(group, record, group->confirmed_mlid))) {
-		group->lost_at = core->now;
-		group_lose(core, group);
+	if (resumable && (!record || !member_matches(member, record, member->confirmed_mlid))) {
+		member->lost_at = core->now;
+		member_lose(core, member);
 		return;
 	}
-	group->suspect = false;
-	group->debt = group->debt && record;
+	member->suspect = false;
+	member->debt = member->debt && record;
 }
 
-static void take_check(struct core *core, struct group *group, const struct sa_reply *reply)
+static void take_check(struct core *core, struct membership *member, const struct sa_reply *reply)
 {
 	const struct group_record *record = reply_group(reply);
-	bool perishable = group_is_perishable(group);
-	uint16_t mlid = !group->assignment && group->confirmed_mlid ? group->confirmed_mlid
-								    : group->attachment.mlid;
+	bool perishable = member_is_perishable(member);
+	uint16_t mlid = !member->assignment && member->confirmed_mlid ? member->confirmed_mlid
+								      : member->attachment.mlid;
 
-	if (!group->member) {
-		check_suspect(core, group, record);
+	if (!member->is_member) {
+		check_suspect(core, member, record);
 	} else if (reply->outcome == SA_NO_RECORDS ||
-		   (perishable && record && !group_matches(group, record, mlid))) {
-		core->counters.silent_losses += group->usable;
-		group_lose(core, group);
+		   (perishable && record && !member_matches(member, record, mlid))) {
+		core->counters.silent_losses += member->usable;
+		member_lose(core, member);
 		if (!perishable)
-			failure_of_check(core, group);
+			failure_of_check(core, member);
 	} else {
 		if (record)
-			attachment_adopt(group, record);
-		if (group->assignment)
-			assignment_checked(core, group);
+			attachment_adopt(member, record);
+		if (member->assignment)
+			assignment_checked(core, member);
 		else
-			group_confirm(core, group);
+			member_confirm(core, member);
 	}
 }
 
-static void take_answer(struct core *core, struct group *group, enum errand errand,
+static void take_answer(struct core *core, struct membership *member, enum errand errand,
 			const struct sa_reply *reply)
 {
 	switch (errand) {
 	case ERRAND_CHECK:
-		take_check(core, group, reply);
+		take_check(core, member, reply);
 		break;
 	case ERRAND_DIAGNOSE:
-		failure_explain(core, group, reply_group(reply));
+		failure_explain(core, member, reply_group(reply));
 		break;
 	case ERRAND_DELETE:
-		group->debt = false;
+		member->debt = false;
 		break;
 	case ERRAND_GUARD_EXISTS:
 	case ERRAND_GUARD_LISTED:
-		guard_answered(core, group, errand, reply);
+		guard_answered(core, member, errand, reply);
 		break;
 	default:
-		assignment_answered(core, group, errand, reply);
+		assignment_answered(core, member, errand, reply);
 	}
 }
 
 /* Returns whether to give the errand up. */
-static bool take_silence(struct core *core, struct group *group, enum errand errand)
+static bool take_silence(struct core *core, struct membership *member, enum errand errand)
 {
-	readiness_distrust(group->key.interface);
+	readiness_distrust(member->key.interface);
 	if (errand == ERRAND_DIAGNOSE) {
-		failure_unanswered(core, group);
+		failure_unanswered(core, member);
 		return true;
 	}
-	if (errand == ERRAND_CHECK && group->member && !group->assignment) {
-		group_confirm(core, group); /* the kernel's word must do */
+	if (errand == ERRAND_CHECK && member->is_member && !member->assignment) {
+		member_confirm(core, member); /* the kernel's word must do */
 		return true;
 	}
 	return false;
@@ -87,23 +88,23 @@ static bool take_silence(struct core *core, struct group *group, enum errand err
 
 static void take_reply(struct core *core, const struct query *query, const struct sa_reply *reply)
 {
-	struct group *group = query->subject;
-	enum errand errand = group->errand;
-	bool outdated = group->outdated || reply->outcome == SA_ABORTED;
+	struct membership *member = query->subject;
+	enum errand errand = member->errand;
+	bool outdated = member->outdated || reply->outcome == SA_ABORTED;
 
-	group->outdated = false;
-	group_enter(core, group, PHASE_IDLE);
+	member->outdated = false;
+	member_enter(core, member, PHASE_IDLE);
 	if (!outdated) {
-		group->errand = ERRAND_NONE;
+		member->errand = ERRAND_NONE;
 		if (reply->outcome != SA_SILENT)
-			take_answer(core, group, errand, reply);
-		else if (!take_silence(core, group, errand))
-			group->errand = (uint8_t)errand;
+			take_answer(core, member, errand, reply);
+		else if (!take_silence(core, member, errand))
+			member->errand = (uint8_t)errand;
 	}
-	group_review(core, group);
+	member_review(core, member);
 }
 
-void errand_send(struct core *core, struct group *group)
+void errand_send(struct core *core, struct membership *member)
 {
 	static const enum sa_operation operations[] = {
 		[ERRAND_CHECK] = SA_GET_MEMBERSHIP,    [ERRAND_INSPECT] = SA_GET_GROUP,
@@ -113,13 +114,13 @@ void errand_send(struct core *core, struct group *group)
 		[ERRAND_GUARD_EXISTS] = SA_GET_GROUP,  [ERRAND_GUARD_LISTED] = SA_GET_MEMBERSHIP,
 	};
 	struct sa_request request = {
-		.operation = operations[group->errand],
-		.join_state = group_join_state(group),
-		.group.mgid = *group_mgid(group),
+		.operation = operations[member->errand],
+		.join_state = member_join_state(member),
+		.group.mgid = *member_mgid(member),
 	};
 
-	if (group->assignment)
-		request.service = assignment_request(core, group);
-	group_enter(core, group, PHASE_ASKING);
-	query_start(core, group->key.interface->port, QUERY_PACED, &request, take_reply, group);
+	if (member->assignment)
+		request.service = assignment_request(core, member);
+	member_enter(core, member, PHASE_ASKING);
+	query_start(core, member->key.interface->port, QUERY_PACED, &request, take_reply, member);
 }

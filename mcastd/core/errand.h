@@ -3,4 +3,4 @@
 
 #include "mcastd/core/core.h"
 
-void errand_send(struct core *core, struct group *group);
+void errand_send(struct core *core, struct membership *member);

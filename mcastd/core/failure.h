@@ -4,21 +4,22 @@
 #include "mcastd/core/core.h"
 
 /* ERROR is the event's, or ETIME if no event came. Reviews the group. */
-void failure_of_join(struct core *core, struct group *group, int error);
-void failure_wrong_roce_mode(struct core *core, struct group *group, const struct gid *mgid);
+void failure_of_join(struct core *core, struct membership *member, int error);
+void failure_wrong_roce_mode(struct core *core, struct membership *member, const struct gid *mgid);
 
 /* For the ends of errands; the caller reviews the group. RECORD is NULL if the SA has none. */
-void failure_of_check(struct core *core, struct group *group);
-void failure_explain(struct core *core, struct group *group, const struct group_record *record);
-void failure_unanswered(struct core *core, struct group *group);
+void failure_of_check(struct core *core, struct membership *member);
+void failure_explain(struct core *core, struct membership *member,
+		     const struct group_record *record);
+void failure_unanswered(struct core *core, struct membership *member);
 
 /* Whether a Set was refused as it was last time, so that no join is worth sending. */
-bool failure_stands(struct core *core, struct group *group);
+bool failure_stands(struct core *core, struct membership *member);
 
 void failures_run(struct core *core, struct interface *interface);
 
 /* A user asks for the group: cuts its back-off short. */
-void failure_retry_now(struct core *core, struct group *group);
+void failure_retry_now(struct core *core, struct membership *member);
 
 /* Whether the hold's last attempt has ended in a refusal, and no new one is under way. */
 bool hold_is_refused(const struct hold *hold);

@@ -1,37 +1,39 @@
 #include "mcastd/core/feed.h"
 
-static void point_at(struct cursor *cursor, struct group *group)
+static void point_at(struct cursor *cursor, struct membership *member)
 {
 	if (cursor->next)
 		cursor->next->cursors--;
-	cursor->next = group;
-	if (group)
-		group->cursors++;
+	cursor->next = member;
+	if (member)
+		member->cursors++;
 }
 
 static void advance(struct cursor *cursor)
 {
-	struct group *group = cursor->next;
+	struct membership *member = cursor->next;
 
-	point_at(cursor, cursor->follows_changes ? TAILQ_NEXT(group, feed_entry) : group->hh.next);
+	point_at(cursor,
+		 cursor->follows_changes ? TAILQ_NEXT(member, feed_entry) : member->hh.next);
 }
 
 void cursor_open(struct core *core, struct cursor *cursor, bool follows_changes)
 {
 	*cursor = (struct cursor){ .follows_changes = follows_changes,
 				   .opened_at = core->last_change };
-	point_at(cursor, follows_changes ? TAILQ_FIRST(&core->feed) : core->groups);
+	point_at(cursor, follows_changes ? TAILQ_FIRST(&core->feed) : core->members);
 	TAILQ_INSERT_TAIL(&core->cursors, cursor, entry);
 }
 
-struct group *cursor_take(struct cursor *cursor)
+struct membership *cursor_take(struct cursor *cursor)
 {
 	while (cursor->next) {
-		struct group *group = cursor->next;
+		struct membership *member = cursor->next;
 
 		advance(cursor);
-		if (group->holds || (cursor->follows_changes && group->change > cursor->opened_at))
-			return group;
+		if (member->holds ||
+		    (cursor->follows_changes && member->change > cursor->opened_at))
+			return member;
 	}
 	return NULL;
 }
@@ -42,44 +44,44 @@ void cursor_close(struct core *core, struct cursor *cursor)
 	TAILQ_REMOVE(&core->cursors, cursor, entry);
 }
 
-static void step_over(struct core *core, const struct group *group, bool follows_changes)
+static void step_over(struct core *core, const struct membership *member, bool follows_changes)
 {
 	struct cursor *cursor;
 
-	if (group->cursors)
+	if (member->cursors)
 		TAILQ_FOREACH(cursor, &core->cursors, entry)
-			if (cursor->next == group && cursor->follows_changes == follows_changes)
+			if (cursor->next == member && cursor->follows_changes == follows_changes)
 				advance(cursor);
 }
 
-static void unlist(struct core *core, struct group *group)
+static void unlist(struct core *core, struct membership *member)
 {
-	if (!group->change)
+	if (!member->change)
 		return;
-	step_over(core, group, true);
-	TAILQ_REMOVE(&core->feed, group, feed_entry);
+	step_over(core, member, true);
+	TAILQ_REMOVE(&core->feed, member, feed_entry);
 }
 
-void feed_touch(struct core *core, struct group *group)
+void feed_touch(struct core *core, struct membership *member)
 {
 	struct cursor *cursor;
 
-	unlist(core, group);
-	group->change = ++core->last_change;
-	TAILQ_INSERT_TAIL(&core->feed, group, feed_entry);
+	unlist(core, member);
+	member->change = ++core->last_change;
+	TAILQ_INSERT_TAIL(&core->feed, member, feed_entry);
 	TAILQ_FOREACH(cursor, &core->cursors, entry)
 		if (cursor->follows_changes && !cursor->next && !cursor->overrun)
-			point_at(cursor, group);
+			point_at(cursor, member);
 }
 
-void feed_skip(struct core *core, struct group *group)
+void feed_skip(struct core *core, struct membership *member)
 {
-	step_over(core, group, false);
+	step_over(core, member, false);
 }
 
-void feed_retire(struct core *core, struct group *group)
+void feed_retire(struct core *core, struct membership *member)
 {
-	TAILQ_INSERT_TAIL(&core->graveyard, group, entry);
+	TAILQ_INSERT_TAIL(&core->graveyard, member, entry);
 	core->graveyard_size++;
 }
 
@@ -98,18 +100,18 @@ void feed_bury(struct core *core)
 {
 	struct cursor *slowest = core->graveyard_size ? slowest_watcher(core) : NULL;
 
-	FOR_EACH_SAFE(group, &core->graveyard, entry) {
-		while (slowest && slowest->next->change <= group->change) {
+	FOR_EACH_SAFE(member, &core->graveyard, entry) {
+		while (slowest && slowest->next->change <= member->change) {
 			if (core->graveyard_size <= GRAVEYARD_MAX)
 				return;
 			slowest->overrun = true;
 			point_at(slowest, NULL);
 			slowest = slowest_watcher(core);
 		}
-		unlist(core, group);
-		TAILQ_REMOVE(&core->graveyard, group, entry);
+		unlist(core, member);
+		TAILQ_REMOVE(&core->graveyard, member, entry);
 		core->graveyard_size--;
-		group->key.interface->users--;
-		free(group);
+		member->key.interface->users--;
+		free(member);
 	}
 }

@@ -8,7 +8,7 @@
 
 struct cursor {
 	TAILQ_ENTRY(cursor) entry;
-	struct group *next;
+	struct membership *next;
 	bool follows_changes;
 	bool overrun;
 	uint64_t opened_at;
@@ -19,14 +19,14 @@ struct cursor {
  * whenever it has changed, or been left, since: a slow reader sees only the latest of its states.
  */
 void cursor_open(struct core *core, struct cursor *cursor, bool follows_changes);
-struct group *cursor_take(struct cursor *cursor);
+struct membership *cursor_take(struct cursor *cursor);
 void cursor_close(struct core *core, struct cursor *cursor);
 
-void feed_touch(struct core *core, struct group *group);
+void feed_touch(struct core *core, struct membership *member);
 
 /* Moves cursors off a group that is about to leave the core's table. */
-void feed_skip(struct core *core, struct group *group);
+void feed_skip(struct core *core, struct membership *member);
 
 /* Takes over such a group, and frees it once every watcher has heard of its end. */
-void feed_retire(struct core *core, struct group *group);
+void feed_retire(struct core *core, struct membership *member);
 void feed_bury(struct core *core);

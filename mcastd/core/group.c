@@ -20,101 +20,101 @@ static const struct status lost_status = {
 	"get the new MGID from its owner"
 };
 
-struct group *group_find(const struct core *core, const struct group_key *key)
+struct membership *member_find(const struct core *core, const struct membership_key *key)
 {
-	struct group *group;
+	struct membership *member;
 
-	HASH_FIND(hh, core->groups, key, sizeof(*key), group);
-	return group;
+	HASH_FIND(hh, core->members, key, sizeof(*key), member);
+	return member;
 }
 
-struct group *group_get(struct core *core, const struct group_key *key)
+struct membership *member_get(struct core *core, const struct membership_key *key)
 {
-	struct group *group = group_find(core, key);
+	struct membership *member = member_find(core, key);
 
-	if (group)
-		return group;
-	group = allocate(1, sizeof(*group));
-	group->key = *key;
-	group->address = (struct address){ ADDRESS_MGID, key->mgid };
-	HASH_ADD(hh, core->groups, key, sizeof(*key), group);
-	TAILQ_INSERT_TAIL(&key->interface->queues[PHASE_IDLE], group, entry);
+	if (member)
+		return member;
+	member = allocate(1, sizeof(*member));
+	member->key = *key;
+	member->address = (struct address){ ADDRESS_MGID, key->mgid };
+	HASH_ADD(hh, core->members, key, sizeof(*key), member);
+	TAILQ_INSERT_TAIL(&key->interface->queues[PHASE_IDLE], member, entry);
 	key->interface->counts[PHASE_IDLE]++;
 	key->interface->users++;
 	core->counters.groups[STATE_HIDDEN][REASON_NONE]++;
 	if (key->is_job_assigned) {
-		group->assignment = allocate(1, sizeof(*group->assignment));
-		group->assignment->group = group;
-		TAILQ_INSERT_TAIL(&core->assignments, group->assignment, entry);
+		member->assignment = allocate(1, sizeof(*member->assignment));
+		member->assignment->member = member;
+		TAILQ_INSERT_TAIL(&core->assignments, member->assignment, entry);
 	}
-	return group;
+	return member;
 }
 
-static void dequeue(struct group *group)
+static void dequeue(struct membership *member)
 {
-	TAILQ_REMOVE(&group->key.interface->queues[group->phase], group, entry);
-	group->key.interface->counts[group->phase]--;
+	TAILQ_REMOVE(&member->key.interface->queues[member->phase], member, entry);
+	member->key.interface->counts[member->phase]--;
 }
 
-static void take_out(struct core *core, struct group *group)
+static void take_out(struct core *core, struct membership *member)
 {
-	if (group->assignment)
-		TAILQ_REMOVE(&core->assignments, group->assignment, entry);
-	free(group->assignment);
-	free(group->detail);
-	group->assignment = NULL;
-	group->detail = NULL;
-	core->counters.groups[group->shown_state][group->shown_reason]--;
-	dequeue(group);
-	feed_skip(core, group);
-	HASH_DEL(core->groups, group);
-	group->gone = true;
-	feed_retire(core, group);
+	if (member->assignment)
+		TAILQ_REMOVE(&core->assignments, member->assignment, entry);
+	free(member->assignment);
+	free(member->detail);
+	member->assignment = NULL;
+	member->detail = NULL;
+	core->counters.groups[member->shown_state][member->shown_reason]--;
+	dequeue(member);
+	feed_skip(core, member);
+	HASH_DEL(core->members, member);
+	member->gone = true;
+	feed_retire(core, member);
 }
 
 /* Sites in one partition of one port share a key in the saved state. */
-static void forget(struct core *core, const struct group *group)
+static void forget(struct core *core, const struct membership *member)
 {
-	const struct interface *own = group->key.interface;
-	struct group_key key = group->key;
+	const struct interface *own = member->key.interface;
+	struct membership_key key = member->key;
 
-	core->actions->forget_group(core->context, group);
+	core->actions->unstore(core->context, member);
 	TAILQ_FOREACH(key.interface, &core->interfaces, entry) {
-		struct group *twin;
+		struct membership *twin;
 
 		if (key.interface == own || key.interface->port_guid != own->port_guid ||
 		    key.interface->link.mapping.pkey != own->link.mapping.pkey)
 			continue;
-		twin = group_find(core, &key);
+		twin = member_find(core, &key);
 		if (twin && twin->saved)
-			group_save(core, twin);
+			member_save(core, twin);
 	}
 }
 
-void group_destroy(struct core *core, struct group *group)
+void member_destroy(struct core *core, struct membership *member)
 {
-	if (group->saved)
-		forget(core, group);
+	if (member->saved)
+		forget(core, member);
 	core->moves++;
-	take_out(core, group);
+	take_out(core, member);
 }
 
-void groups_free(struct core *core)
+void members_free(struct core *core)
 {
-	while (core->groups)
-		take_out(core, core->groups);
+	while (core->members)
+		take_out(core, core->members);
 	feed_bury(core);
 }
 
-static uint32_t mgid_hash(const struct group *group)
+static uint32_t mgid_hash(const struct membership *member)
 {
-	return (uint32_t)hash_bytes(&group->key.mgid, sizeof(group->key.mgid));
+	return (uint32_t)hash_bytes(&member->key.mgid, sizeof(member->key.mgid));
 }
 
-void group_want_mlid(struct group *group, uint16_t mlid)
+void member_want_mlid(struct membership *member, uint16_t mlid)
 {
-	group->wanted_mlid = mlid;
-	group->wanted_for = mgid_hash(group);
+	member->wanted_mlid = mlid;
+	member->wanted_for = mgid_hash(member);
 }
 
 static void inherit_assignment(struct assignment *heir, const struct assignment *old)
@@ -125,95 +125,96 @@ static void inherit_assignment(struct assignment *heir, const struct assignment 
 	heir->wary = old->wary || !gid_is_zero(&old->mgid);
 }
 
-void group_start_history(struct group *group, const struct group *predecessor)
+void member_start_history(struct membership *member, const struct membership *predecessor)
 {
 	if (!predecessor) {
 		/* Whoever asks for an a01b MGID anew vouches for it. */
-		group->suspect = group->suspect && !group->lost && group->assignment;
-		if (group_is_perishable(group) && !group->assignment)
-			group->confirmed_mlid = 0;
-		group->lost = false;
-		group->lost_at = 0;
+		member->suspect = member->suspect && !member->lost && member->assignment;
+		if (member_is_perishable(member) && !member->assignment)
+			member->confirmed_mlid = 0;
+		member->lost = false;
+		member->lost_at = 0;
 		return;
 	}
-	group->generation = predecessor->generation;
-	group->fingerprint = predecessor->fingerprint;
-	group->rejoins = predecessor->rejoins;
-	group->outage_ms = predecessor->outage_ms;
-	group->mlid_kept = predecessor->mlid_kept;
-	group->confirmed_mlid = predecessor->confirmed_mlid;
-	group->lost_at = predecessor->usable ? NEVER : predecessor->lost_at;
-	if (group->assignment)
-		inherit_assignment(group->assignment, predecessor->assignment);
+	member->generation = predecessor->generation;
+	member->fingerprint = predecessor->fingerprint;
+	member->rejoins = predecessor->rejoins;
+	member->outage_ms = predecessor->outage_ms;
+	member->mlid_kept = predecessor->mlid_kept;
+	member->confirmed_mlid = predecessor->confirmed_mlid;
+	member->lost_at = predecessor->usable ? NEVER : predecessor->lost_at;
+	if (member->assignment)
+		inherit_assignment(member->assignment, predecessor->assignment);
 	else
-		group->lost =
-			group_is_perishable(group) && (predecessor->lost || group->generation);
-	if (!group->member && !group->wanted_mlid) {
-		group->wanted_mlid = predecessor->wanted_mlid;
-		group->wanted_for = predecessor->wanted_for;
-		group->attachment = predecessor->attachment;
+		member->lost =
+			member_is_perishable(member) && (predecessor->lost || member->generation);
+	if (!member->is_member && !member->wanted_mlid) {
+		member->wanted_mlid = predecessor->wanted_mlid;
+		member->wanted_for = predecessor->wanted_for;
+		member->attachment = predecessor->attachment;
 	}
 	/* A stand-in only passes the wish on. */
-	if (group->key.interface->link.index && group->wanted_for != mgid_hash(group))
-		group->wanted_mlid = 0;
+	if (member->key.interface->link.index && member->wanted_for != mgid_hash(member))
+		member->wanted_mlid = 0;
 }
 
-void group_enter(struct core *core, struct group *group, enum phase phase)
+void member_enter(struct core *core, struct membership *member, enum phase phase)
 {
-	if (group->phase == phase)
+	if (member->phase == phase)
 		return;
-	dequeue(group);
-	TAILQ_INSERT_TAIL(&group->key.interface->queues[phase], group, entry);
-	group->key.interface->counts[phase]++;
-	group->phase = (uint8_t)phase;
-	group->since = core->now;
-	group->unseen = false;
+	dequeue(member);
+	TAILQ_INSERT_TAIL(&member->key.interface->queues[phase], member, entry);
+	member->key.interface->counts[phase]++;
+	member->phase = (uint8_t)phase;
+	member->since = core->now;
+	member->unseen = false;
 	core->moves++;
 }
 
-const struct gid *group_mgid(const struct group *group)
+const struct gid *member_mgid(const struct membership *member)
 {
-	return group->assignment ? &group->assignment->mgid : &group->key.mgid;
+	return member->assignment ? &member->assignment->mgid : &member->key.mgid;
 }
 
-bool group_is_perishable(const struct group *group)
+bool member_is_perishable(const struct membership *member)
 {
-	return group->key.is_job_assigned || mgid_is_assigned(&group->key.mgid);
+	return member->key.is_job_assigned || mgid_is_assigned(&member->key.mgid);
 }
 
-bool group_matches(const struct group *group, const struct group_record *record, uint16_t mlid)
+bool member_matches(const struct membership *member, const struct group_record *record,
+		    uint16_t mlid)
 {
 	return record->mlid == mlid &&
-	       (record->pkey | PKEY_FULL) == group->key.interface->link.mapping.pkey;
+	       (record->pkey | PKEY_FULL) == member->key.interface->link.mapping.pkey;
 }
 
-struct address_text group_title(const struct group *group)
+struct address_text member_title(const struct membership *member)
 {
 	struct address_text title = { "the assigned group" };
 
-	if (!group->key.is_job_assigned)
-		return address_format(&group->address);
+	if (!member->key.is_job_assigned)
+		return address_format(&member->address);
 	text_append(title.text, sizeof(title.text), " of %.70s",
-		    group->holds ? group->holds->holder->label : "a job");
+		    member->holds ? member->holds->holder->label : "a job");
 	return title;
 }
 
-uint8_t group_join_state(const struct group *group)
+uint8_t member_join_state(const struct membership *member)
 {
-	return group->send_only ? JOIN_SEND_ONLY : JOIN_FULL;
+	return member->send_only ? JOIN_SEND_ONLY : JOIN_FULL;
 }
 
-void group_set_verdict(struct group *group, const struct verdict *verdict)
+void member_set_verdict(struct membership *member, const struct verdict *verdict)
 {
-	free(group->detail);
-	group->reason = verdict ? (uint8_t)verdict->reason : REASON_NONE;
-	group->detail = verdict ? copy_text(verdict->detail) : NULL;
+	free(member->detail);
+	member->reason = verdict ? (uint8_t)verdict->reason : REASON_NONE;
+	member->detail = verdict ? copy_text(verdict->detail) : NULL;
 }
 
-void group_save(struct core *core, struct group *group)
+void member_save(struct core *core, struct membership *member)
 {
-	group->saved = true;
-	core->actions->save_group(core->context, group);
+	member->saved = true;
+	core->actions->store(core->context, member);
 }
 
 static struct status status_for(enum reason reason, const char *detail)
@@ -223,7 +224,7 @@ static struct status status_for(enum reason reason, const char *detail)
 
 static struct status own_obstacle(const struct hold *hold)
 {
-	const char *rejection = interface_rejects(hold->group->key.interface,
+	const char *rejection = interface_rejects(hold->member->key.interface,
 						  &hold->selection->terms, &hold->address);
 
 	if (rejection)
@@ -231,104 +232,104 @@ static struct status own_obstacle(const struct hold *hold)
 	return hold_is_gated(hold) ? limited_status : status_for(REASON_NONE, NULL);
 }
 
-struct status group_status(const struct group *group)
+struct status member_status(const struct membership *member)
 {
-	const struct interface *interface = group->key.interface;
-	struct status status = { group->change ? STATE_LEFT : STATE_HIDDEN, REASON_NONE, NULL };
+	const struct interface *interface = member->key.interface;
+	struct status status = { member->change ? STATE_LEFT : STATE_HIDDEN, REASON_NONE, NULL };
 
-	if (!group->holds)
+	if (!member->holds)
 		return status;
-	if (group->lost)
+	if (member->lost)
 		return lost_status;
 	if (interface->obstacle.reason)
 		return status_for(interface->obstacle.reason, interface->obstacle.detail);
-	FOR_EACH_HOLD(hold, group) {
+	FOR_EACH_HOLD(hold, member) {
 		status = own_obstacle(hold);
 		if (!status.reason)
 			break;
 	}
 	if (status.reason)
 		return status;
-	if (group->usable)
+	if (member->usable)
 		return (struct status){ STATE_JOINED, REASON_NONE, NULL };
 	if (interface->trouble.reason)
 		return status_for(interface->trouble.reason, interface->trouble.detail);
-	return status_for(group->reason, group->detail);
+	return status_for(member->reason, member->detail);
 }
 
 struct status hold_status(const struct hold *hold)
 {
 	struct status own = own_obstacle(hold);
 
-	return own.reason && !hold->group->key.interface->obstacle.reason
+	return own.reason && !hold->member->key.interface->obstacle.reason
 		       ? own
-		       : group_status(hold->group);
+		       : member_status(hold->member);
 }
 
-void group_show(struct core *core, struct group *group)
+void member_show(struct core *core, struct membership *member)
 {
-	struct status status = group_status(group);
+	struct status status = member_status(member);
 
-	if (group->lost_at == NEVER)
-		group->lost_at = core->now;
-	if (status.state == group->shown_state && status.reason == group->shown_reason)
+	if (member->lost_at == NEVER)
+		member->lost_at = core->now;
+	if (status.state == member->shown_state && status.reason == member->shown_reason)
 		return;
-	core->counters.groups[group->shown_state][group->shown_reason]--;
+	core->counters.groups[member->shown_state][member->shown_reason]--;
 	core->counters.groups[status.state][status.reason]++;
-	group->shown_state = (uint8_t)status.state;
-	group->shown_reason = (uint8_t)status.reason;
-	feed_touch(core, group);
+	member->shown_state = (uint8_t)status.state;
+	member->shown_reason = (uint8_t)status.reason;
+	feed_touch(core, member);
 }
 
-static uint32_t fingerprint(const struct group *group)
+static uint32_t fingerprint(const struct membership *member)
 {
-	const struct interface *interface = group->key.interface;
+	const struct interface *interface = member->key.interface;
 	uint64_t parts[] = {
-		hash_bytes(group_mgid(group), sizeof(struct gid)),
+		hash_bytes(member_mgid(member), sizeof(struct gid)),
 		interface->port_guid,
-		group->attachment.mlid,
-		group->attachment.qkey,
-		group->attachment.sl,
+		member->attachment.mlid,
+		member->attachment.qkey,
+		member->attachment.sl,
 		interface->partition.index,
-		group->assignment ? group->assignment->record.birth : 0,
+		member->assignment ? member->assignment->record.birth : 0,
 	};
 
 	return (uint32_t)hash_bytes(parts, sizeof(parts));
 }
 
-static void end_outage(struct core *core, struct group *group)
+static void end_outage(struct core *core, struct membership *member)
 {
 	struct counters *counters = &core->counters;
-	usec outage = core->now - group->lost_at;
+	usec outage = core->now - member->lost_at;
 
-	group->lost_at = 0;
-	group->rejoins++;
-	group->outage_ms = (uint32_t)smaller(outage / MS, UINT32_MAX);
-	group->mlid_kept = group->confirmed_mlid == group->attachment.mlid;
+	member->lost_at = 0;
+	member->rejoins++;
+	member->outage_ms = (uint32_t)smaller(outage / MS, UINT32_MAX);
+	member->mlid_kept = member->confirmed_mlid == member->attachment.mlid;
 	counters->rejoins++;
-	counters->mlid_changes += !group->mlid_kept;
+	counters->mlid_changes += !member->mlid_kept;
 	counters->outage_total += outage;
 	for (size_t i = 0; i < OUTAGE_BUCKETS; i++)
 		counters->outages[i] += outage <= outage_bounds[i];
 }
 
-void group_confirm(struct core *core, struct group *group)
+void member_confirm(struct core *core, struct membership *member)
 {
-	uint32_t now_attached = fingerprint(group);
+	uint32_t now_attached = fingerprint(member);
 
-	if (group->lost_at)
-		end_outage(core, group);
-	group->usable = true;
-	group->doubted = false;
-	group->attempts = 0;
-	group->confirmed_mlid = group->attachment.mlid;
-	group_want_mlid(group, group->attachment.mlid);
-	group_set_verdict(group, NULL);
-	if (!group->generation || group->fingerprint != now_attached) {
-		group->generation++;
-		group->fingerprint = now_attached;
-		group_save(core, group);
-		if (group->shown_state == STATE_JOINED)
-			feed_touch(core, group);
+	if (member->lost_at)
+		end_outage(core, member);
+	member->usable = true;
+	member->doubted = false;
+	member->attempts = 0;
+	member->confirmed_mlid = member->attachment.mlid;
+	member_want_mlid(member, member->attachment.mlid);
+	member_set_verdict(member, NULL);
+	if (!member->generation || member->fingerprint != now_attached) {
+		member->generation++;
+		member->fingerprint = now_attached;
+		member_save(core, member);
+		if (member->shown_state == STATE_JOINED)
+			feed_touch(core, member);
 	}
 }

@@ -4,15 +4,15 @@
 #include "mcastd/core/core.h"
 
 /* Walks the groups; any of them may be destroyed meanwhile. */
-#define FOR_EACH_GROUP(group, core) \
-	for (struct group *group = (core)->groups; group; (group) = group_after(group))
+#define FOR_EACH_MEMBER(member, core) \
+	for (struct membership *member = (core)->members; member; (member) = member_after(member))
 
-static inline struct group *group_after(struct group *group)
+static inline struct membership *member_after(struct membership *member)
 {
 	do
-		group = group->hh.next;
-	while (group && group->gone);
-	return group;
+		member = member->hh.next;
+	while (member && member->gone);
+	return member;
 }
 
 struct status {
@@ -21,40 +21,41 @@ struct status {
 	const char *detail;
 };
 
-struct group *group_find(const struct core *core, const struct group_key *key);
-struct group *group_get(struct core *core, const struct group_key *key);
-void group_destroy(struct core *core, struct group *group);
-void groups_free(struct core *core);
+struct membership *member_find(const struct core *core, const struct membership_key *key);
+struct membership *member_get(struct core *core, const struct membership_key *key);
+void member_destroy(struct core *core, struct membership *member);
+void members_free(struct core *core);
 
 /* For a group that gets its first hold. PREDECESSOR, if any, had that hold on another interface. */
-void group_start_history(struct group *group, const struct group *predecessor);
+void member_start_history(struct membership *member, const struct membership *predecessor);
 
-void group_enter(struct core *core, struct group *group, enum phase phase);
+void member_enter(struct core *core, struct membership *member, enum phase phase);
 
 /* Zero for an assigned job group that has no MGID now. */
-const struct gid *group_mgid(const struct group *group);
+const struct gid *member_mgid(const struct membership *member);
 
 /* Whether its MGID would name another group after a loss. */
-bool group_is_perishable(const struct group *group);
+bool member_is_perishable(const struct membership *member);
 
 /* Whether the record is of a group with that MLID, in this one's partition. */
-bool group_matches(const struct group *group, const struct group_record *record, uint16_t mlid);
+bool member_matches(const struct membership *member, const struct group_record *record,
+		    uint16_t mlid);
 
 /* For messages. */
-struct address_text group_title(const struct group *group);
+struct address_text member_title(const struct membership *member);
 
-uint8_t group_join_state(const struct group *group);
-void group_set_verdict(struct group *group, const struct verdict *verdict);
-void group_want_mlid(struct group *group, uint16_t mlid);
-void group_save(struct core *core, struct group *group);
+uint8_t member_join_state(const struct membership *member);
+void member_set_verdict(struct membership *member, const struct verdict *verdict);
+void member_want_mlid(struct membership *member, uint16_t mlid);
+void member_save(struct core *core, struct membership *member);
 
-struct status group_status(const struct group *group);
+struct status member_status(const struct membership *member);
 
 /* The same, unless require-full gates this hold. */
 struct status hold_status(const struct hold *hold);
 
 /* Tells watchers if the status has changed. */
-void group_show(struct core *core, struct group *group);
+void member_show(struct core *core, struct membership *member);
 
 /* The membership holds, with group->attachment: counts the generation and the outage. */
-void group_confirm(struct core *core, struct group *group);
+void member_confirm(struct core *core, struct membership *member);

@@ -8,72 +8,72 @@
 /* The SA answered that program before it answered us, so only reordering has to be allowed for. */
 #define REORDERING SECOND
 
-bool group_is_guarded(const struct group *group)
+bool member_is_guarded(const struct membership *member)
 {
-	return mgid_is_link_assigned(group_mgid(group));
+	return mgid_is_link_assigned(member_mgid(member));
 }
 
-enum phase guard_join(struct group *group, enum phase ready)
+enum phase guard_join(struct membership *member, enum phase ready)
 {
 	/* An old ticket that is still there is a live one, so the tree has the MGID anyway. */
-	if (!group_is_guarded(group) || group->guard == GUARD_PASSED || group->old_ticket ||
-	    !interface_uses_sa(group->key.interface))
+	if (!member_is_guarded(member) || member->guard == GUARD_PASSED || member->old_ticket ||
+	    !interface_uses_sa(member->key.interface))
 		return ready;
-	if (group->guard == GUARD_LISTED)
+	if (member->guard == GUARD_LISTED)
 		return PHASE_AWAIT_KERNEL;
-	group->errand = group->guard == GUARD_EXISTS ? ERRAND_GUARD_LISTED : ERRAND_GUARD_EXISTS;
+	member->errand = member->guard == GUARD_EXISTS ? ERRAND_GUARD_LISTED : ERRAND_GUARD_EXISTS;
 	return PHASE_ERRAND;
 }
 
-enum phase guard_leave(struct group *group)
+enum phase guard_leave(struct membership *member)
 {
-	if (!group_is_guarded(group) || group->guard == GUARD_PASSED ||
-	    !interface_uses_sa(group->key.interface))
+	if (!member_is_guarded(member) || member->guard == GUARD_PASSED ||
+	    !interface_uses_sa(member->key.interface))
 		return PHASE_LEAVE;
-	group->errand = ERRAND_GUARD_LISTED;
+	member->errand = ERRAND_GUARD_LISTED;
 	return PHASE_ERRAND;
 }
 
-void guard_answered(struct core *core, struct group *group, enum errand errand,
+void guard_answered(struct core *core, struct membership *member, enum errand errand,
 		    const struct sa_reply *reply)
 {
 	bool is_absent = reply->outcome == SA_NO_RECORDS;
 
 	if (errand == ERRAND_GUARD_LISTED)
-		group->guard = group->member || is_absent ? GUARD_PASSED : GUARD_LISTED;
+		member->guard = member->is_member || is_absent ? GUARD_PASSED : GUARD_LISTED;
 	else if (!is_absent)
-		group->guard = GUARD_EXISTS;
-	else if (group_is_wanted(group))
-		group_lose(core, group);
+		member->guard = GUARD_EXISTS;
+	else if (member_is_wanted(member))
+		member_lose(core, member);
 	else
-		group->debt = false;
+		member->debt = false;
 }
 
-void guard_note_end(struct core *core, struct group *group)
+void guard_note_end(struct core *core, struct membership *member)
 {
-	group->guard = GUARD_UNSEEN;
-	if (group->errand == ERRAND_GUARD_LISTED)
-		group->errand = ERRAND_NONE;
-	core->link_assigned_ended |= group_is_guarded(group);
+	member->guard = GUARD_UNSEEN;
+	if (member->errand == ERRAND_GUARD_LISTED)
+		member->errand = ERRAND_NONE;
+	core->link_assigned_ended |= member_is_guarded(member);
 }
 
 void guards_run(struct core *core, struct interface *interface)
 {
-	struct group *group;
+	struct membership *member;
 
-	while ((group = TAILQ_FIRST(&interface->queues[PHASE_AWAIT_KERNEL])) &&
-	       core_is_due(core, group->since + REORDERING)) {
-		group->guard = GUARD_PASSED;
-		group_resume(core, group);
+	while ((member = TAILQ_FIRST(&interface->queues[PHASE_AWAIT_KERNEL])) &&
+	       core_is_due(core, member->since + REORDERING)) {
+		member->guard = GUARD_PASSED;
+		member_resume(core, member);
 	}
 }
 
-static bool has_leaver(const struct group_queue *queue)
+static bool has_leaver(const struct membership_queue *queue)
 {
-	const struct group *group;
+	const struct membership *member;
 
-	TAILQ_FOREACH(group, queue, entry)
-		if (group->member && group->errand == ERRAND_GUARD_LISTED)
+	TAILQ_FOREACH(member, queue, entry)
+		if (member->is_member && member->errand == ERRAND_GUARD_LISTED)
 			return true;
 	return false;
 }

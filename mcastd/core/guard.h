@@ -11,18 +11,18 @@
 
 #include "mcastd/core/core.h"
 
-bool group_is_guarded(const struct group *group);
+bool member_is_guarded(const struct membership *member);
 
 /* The phase for a join or a leave that is due: READY, unless something has to go first. */
-enum phase guard_join(struct group *group, enum phase ready);
-enum phase guard_leave(struct group *group);
+enum phase guard_join(struct membership *member, enum phase ready);
+enum phase guard_leave(struct membership *member);
 
 /* The caller reviews the group. */
-void guard_answered(struct core *core, struct group *group, enum errand errand,
+void guard_answered(struct core *core, struct membership *member, enum errand errand,
 		    const struct sa_reply *reply);
 
 /* The membership has ended, or cannot be watched. */
-void guard_note_end(struct core *core, struct group *group);
+void guard_note_end(struct core *core, struct membership *member);
 
 void guards_run(struct core *core, struct interface *interface);
 bool guards_delay_a_leave(const struct core *core);

@@ -47,13 +47,14 @@ void selection_release(struct core *core, struct selection *selection)
 	free(selection);
 }
 
-struct group_key selection_key(const struct selection *selection, const struct address *address)
+struct membership_key selection_key(const struct selection *selection,
+				    const struct address *address)
 {
 	const struct mapping *mapping = &selection->interface->link.mapping;
 	enum space space = address_space(address, selection->terms.space, mapping->layer);
 	bool assigned = job_kind_is_assigned(selection->terms.job);
 
-	return (struct group_key){
+	return (struct membership_key){
 		.interface = selection->interface,
 		.mgid = assigned ? address->value : mgid_map(address, space, mapping),
 		.space = space,
@@ -61,51 +62,51 @@ struct group_key selection_key(const struct selection *selection, const struct a
 	};
 }
 
-struct group *selection_group(const struct core *core, const struct selection *selection,
-			      const struct address *address)
+struct membership *selection_member(const struct core *core, const struct selection *selection,
+				    const struct address *address)
 {
-	struct group_key key = selection_key(selection, address);
+	struct membership_key key = selection_key(selection, address);
 
-	return group_find(core, &key);
+	return member_find(core, &key);
 }
 
-static void holds_changed(struct core *core, struct group *group)
+static void holds_changed(struct core *core, struct membership *member)
 {
-	if (group->holds)
-		feed_touch(core, group);
-	group_review(core, group);
+	if (member->holds)
+		feed_touch(core, member);
+	member_review(core, member);
 }
 
-static void attach(struct core *core, struct hold *hold, struct group *predecessor)
+static void attach(struct core *core, struct hold *hold, struct membership *predecessor)
 {
-	struct group_key key = selection_key(hold->selection, &hold->address);
-	struct group *group = group_get(core, &key);
-	struct hold **end = &group->holds;
-	bool was_lost = group->lost;
+	struct membership_key key = selection_key(hold->selection, &hold->address);
+	struct membership *member = member_get(core, &key);
+	struct hold **end = &member->holds;
+	bool was_lost = member->lost;
 
-	if (!group->holds) {
-		group->address = hold->address;
-		group_start_history(group, predecessor);
-		if (group->lost != was_lost)
-			group_save(core, group);
+	if (!member->holds) {
+		member->address = hold->address;
+		member_start_history(member, predecessor);
+		if (member->lost != was_lost)
+			member_save(core, member);
 	}
 	while (*end)
-		end = &(*end)->next_of_group;
+		end = &(*end)->next_of_member;
 	*end = hold;
-	hold->next_of_group = NULL;
-	hold->group = group;
-	if (group->assignment && hold->selection->terms.job == JOB_ASSIGNED)
-		assignment_take_over(core, group);
-	holds_changed(core, group);
+	hold->next_of_member = NULL;
+	hold->member = member;
+	if (member->assignment && hold->selection->terms.job == JOB_ASSIGNED)
+		assignment_take_over(core, member);
+	holds_changed(core, member);
 }
 
-static void unlink_from_group(struct hold *hold)
+static void unlink_from_member(struct hold *hold)
 {
-	struct hold **place = &hold->group->holds;
+	struct hold **place = &hold->member->holds;
 
 	while (*place != hold)
-		place = &(*place)->next_of_group;
-	*place = hold->next_of_group;
+		place = &(*place)->next_of_member;
+	*place = hold->next_of_member;
 }
 
 void selections_update(struct core *core)
@@ -126,11 +127,11 @@ void selections_update(struct core *core)
 		return;
 	FOR_EACH_HOLDER(holder, core)
 		TAILQ_FOREACH(hold, &holder->holds, entry) {
-			struct group *old = hold->group;
+			struct membership *old = hold->member;
 
 			if (old->key.interface == hold->selection->interface)
 				continue;
-			unlink_from_group(hold);
+			unlink_from_member(hold);
 			attach(core, hold, old);
 			holds_changed(core, old);
 		}
@@ -233,10 +234,10 @@ void holders_expire(struct core *core)
 struct hold *hold_find(const struct core *core, const struct holder *holder,
 		       const struct selection *selection, const struct address *address)
 {
-	const struct group *group = selection_group(core, selection, address);
+	const struct membership *member = selection_member(core, selection, address);
 
-	if (group)
-		FOR_EACH_HOLD(hold, group)
+	if (member)
+		FOR_EACH_HOLD(hold, member)
 			if (hold->holder == holder && hold->selection == selection)
 				return hold;
 	return NULL;
@@ -270,16 +271,16 @@ static void hold_free(struct core *core, struct hold *hold)
 
 void hold_drop(struct core *core, struct hold *hold)
 {
-	struct group *group = hold->group;
+	struct membership *member = hold->member;
 
-	unlink_from_group(hold);
+	unlink_from_member(hold);
 	hold_free(core, hold);
-	holds_changed(core, group);
+	holds_changed(core, member);
 }
 
 bool hold_is_gated(const struct hold *hold)
 {
-	const struct interface *interface = hold->group->key.interface;
+	const struct interface *interface = hold->member->key.interface;
 
 	return hold->selection->terms.require_full && interface->partition.present &&
 	       !interface->partition.full;
@@ -287,7 +288,7 @@ bool hold_is_gated(const struct hold *hold)
 
 bool hold_counts(const struct hold *hold)
 {
-	return !hold_is_gated(hold) && !interface_rejects(hold->group->key.interface,
+	return !hold_is_gated(hold) && !interface_rejects(hold->member->key.interface,
 							  &hold->selection->terms, &hold->address);
 }
 

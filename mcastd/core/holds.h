@@ -3,8 +3,8 @@
 
 #include "mcastd/core/core.h"
 
-#define FOR_EACH_HOLD(hold, group) \
-	for (struct hold *hold = (group)->holds; hold; (hold) = (hold)->next_of_group)
+#define FOR_EACH_HOLD(hold, member) \
+	for (struct hold *hold = (member)->holds; hold; (hold) = (hold)->next_of_member)
 
 /* Walks the holders; the current one may be dropped. */
 #define FOR_EACH_HOLDER(holder, core) \
@@ -35,9 +35,10 @@ static inline bool holder_is_runtime(const struct holder *holder)
 void holders_expire(struct core *core);
 
 /* The group that such a hold would be on: its key, and the group if it exists. */
-struct group_key selection_key(const struct selection *selection, const struct address *address);
-struct group *selection_group(const struct core *core, const struct selection *selection,
-			      const struct address *address);
+struct membership_key selection_key(const struct selection *selection,
+				    const struct address *address);
+struct membership *selection_member(const struct core *core, const struct selection *selection,
+				    const struct address *address);
 struct hold *hold_find(const struct core *core, const struct holder *holder,
 		       const struct selection *selection, const struct address *address);
 

@@ -43,17 +43,17 @@ size_t interface_count(const struct interface *interface, enum phase first, enum
 
 void interface_review(struct core *core, struct interface *interface)
 {
-	FOR_EACH_GROUP(group, core)
-		if (group->key.interface == interface)
-			group_review(core, group);
+	FOR_EACH_MEMBER(member, core)
+		if (member->key.interface == interface)
+			member_review(core, member);
 }
 
 /* Something that each group of the interface shows has changed. */
 static void announce(struct core *core, const struct interface *interface)
 {
-	FOR_EACH_GROUP(group, core)
-		if (group->key.interface == interface && group->holds)
-			feed_touch(core, group);
+	FOR_EACH_MEMBER(member, core)
+		if (member->key.interface == interface && member->holds)
+			feed_touch(core, member);
 }
 
 static struct interface *interface_new(struct core *core)
@@ -100,9 +100,9 @@ static void interface_reset(struct core *core, struct interface *interface)
 {
 	readiness_reset(interface);
 	interface->retry_delay = 0;
-	FOR_EACH_GROUP(group, core)
-		if (group->key.interface == interface)
-			group_reset(core, group);
+	FOR_EACH_MEMBER(member, core)
+		if (member->key.interface == interface)
+			member_reset(core, member);
 }
 
 static void port_reset(struct core *core, struct port *port)
@@ -275,8 +275,8 @@ void core_set_topology(struct core *core, const struct topology *topology)
 			interface_refresh(core, interface);
 	selections_update(core);
 	if (review_all)
-		FOR_EACH_GROUP(group, core)
-			group_review(core, group);
+		FOR_EACH_MEMBER(member, core)
+			member_review(core, member);
 }
 
 void core_set_settings(struct core *core, const struct settings *settings)
@@ -290,8 +290,8 @@ void core_set_settings(struct core *core, const struct settings *settings)
 	core->settings = *settings;
 	selections_update(core);
 	if (mode_changed)
-		FOR_EACH_GROUP(group, core)
-			group_review(core, group);
+		FOR_EACH_MEMBER(member, core)
+			member_review(core, member);
 }
 
 static void interface_free(struct core *core, struct interface *interface)

@@ -14,158 +14,159 @@
 /* The kernel gives up after 3.3 s. */
 #define JOIN_DEADLINE (5 * SECOND)
 
-void attachment_adopt(struct group *group, const struct group_record *record)
+void attachment_adopt(struct membership *member, const struct group_record *record)
 {
-	group->attachment.qkey = record->qkey;
-	group->attachment.mlid = record->mlid;
-	group->attachment.sl = record->sl;
-	group->attachment.mtu = record->mtu;
-	group->attachment.rate = record->rate;
+	member->attachment.qkey = record->qkey;
+	member->attachment.mlid = record->mlid;
+	member->attachment.sl = record->sl;
+	member->attachment.mtu = record->mtu;
+	member->attachment.rate = record->rate;
 }
 
-void join_send(struct core *core, struct group *group)
+void join_send(struct core *core, struct membership *member)
 {
-	struct interface *interface = group->key.interface;
+	struct interface *interface = member->key.interface;
 	int error;
 
-	if (group->assignment || !group->saved)
-		group_save(core, group);
-	error = core->actions->join(core->context, group, group_mgid(group), group->send_only,
-				    &group->ticket);
+	if (member->assignment || !member->saved)
+		member_save(core, member);
+	error = core->actions->join(core->context, member, member_mgid(member), member->send_only,
+				    &member->ticket);
 	if (error == EINVAL && interface_is_roce(interface)) {
-		failure_of_join(core, group, error); /* of this address alone */
+		failure_of_join(core, member, error); /* of this address alone */
 		return;
 	}
 	if (!error) {
 		core->counters.joins++;
 		interface->port->pacer.in_flight++;
-		group_enter(core, group, PHASE_JOINING);
+		member_enter(core, member, PHASE_JOINING);
 	}
 	readiness_note_join(core, interface, error);
 }
 
-static void stop_waiting(struct core *core, struct group *group, bool answered)
+static void stop_waiting(struct core *core, struct membership *member, bool answered)
 {
-	group->key.interface->port->pacer.in_flight--;
-	group->guard = GUARD_UNSEEN;
-	group_enter(core, group, PHASE_IDLE);
+	member->key.interface->port->pacer.in_flight--;
+	member->guard = GUARD_UNSEEN;
+	member_enter(core, member, PHASE_IDLE);
 	/* The kernel goes on sending a join that is abandoned, also to a new SM. */
-	if (!answered && group_is_perishable(group))
-		strays_suspect(core, group->key.interface);
+	if (!answered && member_is_perishable(member))
+		strays_suspect(core, member->key.interface);
 }
 
-void join_cancel(struct core *core, struct group *group)
+void join_cancel(struct core *core, struct membership *member)
 {
-	stop_waiting(core, group, false);
+	stop_waiting(core, member, false);
 }
 
-static void drop_ticket(struct core *core, struct group *group)
+static void drop_ticket(struct core *core, struct membership *member)
 {
-	core->actions->leave(core->context, group->ticket);
-	group->ticket = NULL;
+	core->actions->leave(core->context, member->ticket);
+	member->ticket = NULL;
 }
 
-void join_abandon(struct core *core, struct group *group)
+void join_abandon(struct core *core, struct membership *member)
 {
-	join_cancel(core, group);
-	drop_ticket(core, group);
+	join_cancel(core, member);
+	drop_ticket(core, member);
 }
 
-static bool is_for_job(const struct group *group)
+static bool is_for_job(const struct membership *member)
 {
-	FOR_EACH_HOLD(hold, group)
+	FOR_EACH_HOLD(hold, member)
 		if (hold->selection->terms.job)
 			return true;
 	return false;
 }
 
 /* The kernel may answer from its cache, and never tells the MTU. */
-static bool needs_check(const struct group *group, const struct group_record *record)
+static bool needs_check(const struct membership *member, const struct group_record *record)
 {
-	if (!interface_uses_sa(group->key.interface))
+	if (!interface_uses_sa(member->key.interface))
 		return false;
-	if (group->has_set)
-		return group->set_outcome != SA_OK || group->attachment.mlid != record->mlid;
-	return group->cache_is_stale || group_is_perishable(group) || is_for_job(group);
+	if (member->has_set)
+		return member->set_outcome != SA_OK || member->attachment.mlid != record->mlid;
+	return member->cache_is_stale || member_is_perishable(member) || is_for_job(member);
 }
 
-static uint8_t known_mtu(const struct group *group)
+static uint8_t known_mtu(const struct membership *member)
 {
-	const struct readiness *readiness = &group->key.interface->readiness;
+	const struct readiness *readiness = &member->key.interface->readiness;
 
-	if (group->has_set && group->set_outcome == SA_OK)
-		return group->attachment.mtu;
-	return group->key.space == SPACE_IPOIB && readiness->has_broadcast
+	if (member->has_set && member->set_outcome == SA_OK)
+		return member->attachment.mtu;
+	return member->key.space == SPACE_IPOIB && readiness->has_broadcast
 		       ? readiness->broadcast.mtu
 		       : 0;
 }
 
-static void note_answer(struct core *core, const struct group *group)
+static void note_answer(struct core *core, const struct membership *member)
 {
-	struct interface *interface = group->key.interface;
+	struct interface *interface = member->key.interface;
 
-	pacer_joined(&interface->port->pacer, group->since, core->now);
+	pacer_joined(&interface->port->pacer, member->since, core->now);
 	readiness_note_joined(interface);
 }
 
-void core_joined(struct core *core, struct group *group, const struct ticket *ticket,
+void core_joined(struct core *core, struct membership *member, const struct ticket *ticket,
 		 const struct group_record *record, uint8_t gid_index)
 {
 	bool check;
 	uint8_t mtu;
 
-	if (ticket != group->ticket || group->phase != PHASE_JOINING)
+	if (ticket != member->ticket || member->phase != PHASE_JOINING)
 		return;
-	if (interface_is_roce(group->key.interface) &&
-	    !gid_equal(&record->mgid, &group->key.mgid)) {
-		join_abandon(core, group);
-		failure_wrong_roce_mode(core, group, &record->mgid);
+	if (interface_is_roce(member->key.interface) &&
+	    !gid_equal(&record->mgid, &member->key.mgid)) {
+		join_abandon(core, member);
+		failure_wrong_roce_mode(core, member, &record->mgid);
 		return;
 	}
-	check = needs_check(group, record);
-	mtu = known_mtu(group);
-	note_answer(core, group);
-	stop_waiting(core, group, true);
-	group_drop_old_ticket(core, group);
-	group->member = true;
-	group->debt = group->has_set = group->suspect = group->cache_is_stale = false;
-	attachment_adopt(group, record);
-	group->attachment.mtu = mtu;
-	group->attachment.gid_index = gid_index;
-	if (group->assignment || check)
-		group->errand = ERRAND_CHECK;
-	else if (group_is_wanted(group))
-		group_confirm(core, group);
-	group_review(core, group);
+	check = needs_check(member, record);
+	mtu = known_mtu(member);
+	note_answer(core, member);
+	stop_waiting(core, member, true);
+	member_drop_old_ticket(core, member);
+	member->is_member = true;
+	member->debt = member->has_set = member->suspect = member->cache_is_stale = false;
+	attachment_adopt(member, record);
+	member->attachment.mtu = mtu;
+	member->attachment.gid_index = gid_index;
+	if (member->assignment || check)
+		member->errand = ERRAND_CHECK;
+	else if (member_is_wanted(member))
+		member_confirm(core, member);
+	member_review(core, member);
 }
 
-void core_join_error(struct core *core, struct group *group, const struct ticket *ticket, int error)
+void core_join_error(struct core *core, struct membership *member, const struct ticket *ticket,
+		     int error)
 {
-	if (ticket == group->old_ticket && group_is_guarded(group))
-		group_drop_old_ticket(core, group);
-	if (ticket != group->ticket)
+	if (ticket == member->old_ticket && member_is_guarded(member))
+		member_drop_old_ticket(core, member);
+	if (ticket != member->ticket)
 		return;
-	if (group->phase != PHASE_JOINING) {
-		readiness_distrust(group->key.interface);
-		group->outdated = group->phase == PHASE_ASKING;
-		group_lose(core, group);
-		group_review(core, group);
+	if (member->phase != PHASE_JOINING) {
+		readiness_distrust(member->key.interface);
+		member->outdated = member->phase == PHASE_ASKING;
+		member_lose(core, member);
+		member_review(core, member);
 		return;
 	}
 	if (error == ETIMEDOUT)
-		pacer_unanswered(&group->key.interface->port->pacer);
-	stop_waiting(core, group, error == EINVAL);
-	drop_ticket(core, group);
-	failure_of_join(core, group, error);
+		pacer_unanswered(&member->key.interface->port->pacer);
+	stop_waiting(core, member, error == EINVAL);
+	drop_ticket(core, member);
+	failure_of_join(core, member, error);
 }
 
 void joins_expire(struct core *core, struct interface *interface)
 {
-	struct group *group;
+	struct membership *member;
 
-	while ((group = TAILQ_FIRST(&interface->queues[PHASE_JOINING])) &&
-	       core_is_due(core, group->since + JOIN_DEADLINE)) {
-		join_abandon(core, group);
-		failure_of_join(core, group, ETIME);
+	while ((member = TAILQ_FIRST(&interface->queues[PHASE_JOINING])) &&
+	       core_is_due(core, member->since + JOIN_DEADLINE)) {
+		join_abandon(core, member);
+		failure_of_join(core, member, ETIME);
 	}
 }

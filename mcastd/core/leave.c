@@ -21,10 +21,10 @@ static void finish_batch(struct core *core, const struct port *port, bool in_dou
 	TAILQ_FOREACH(interface, &core->interfaces, entry) {
 		if (interface->port != port)
 			continue;
-		FOR_EACH_SAFE(group, &interface->queues[PHASE_LEAVING], entry) {
+		FOR_EACH_SAFE(member, &interface->queues[PHASE_LEAVING], entry) {
 			if (in_doubt)
-				group_doubt_leave(core, group);
-			group_resume(core, group);
+				member_doubt_leave(core, member);
+			member_resume(core, member);
 		}
 	}
 }
@@ -36,26 +36,26 @@ static void pass_barrier(struct core *core, const struct query *query, const str
 	finish_batch(core, query->port, reply->outcome >= SA_SILENT);
 }
 
-static void leave(struct core *core, struct group *group)
+static void leave(struct core *core, struct membership *member)
 {
-	group_drop_old_ticket(core, group);
-	core->actions->leave(core->context, group->ticket);
+	member_drop_old_ticket(core, member);
+	core->actions->leave(core->context, member->ticket);
 	core->counters.leaves++;
-	group->ticket = NULL;
-	group->member = false;
-	group->errand = ERRAND_NONE;
-	group_enter(core, group, PHASE_LEAVING);
-	guard_note_end(core, group);
-	if (group->assignment) {
-		assignment_lose(core, group);
-	} else if (group_is_perishable(group)) {
-		group->suspect = group->debt;
-		group->lost |= group->holds != NULL;
-		if (group->lost)
-			group_save(core, group);
+	member->ticket = NULL;
+	member->is_member = false;
+	member->errand = ERRAND_NONE;
+	member_enter(core, member, PHASE_LEAVING);
+	guard_note_end(core, member);
+	if (member->assignment) {
+		assignment_lose(core, member);
+	} else if (member_is_perishable(member)) {
+		member->suspect = member->debt;
+		member->lost |= member->holds != NULL;
+		if (member->lost)
+			member_save(core, member);
 	}
-	group->stale = group->doubted = false;
-	group_show(core, group);
+	member->stale = member->doubted = false;
+	member_show(core, member);
 }
 
 /*

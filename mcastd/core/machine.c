@@ -16,14 +16,14 @@ struct want {
 	bool urgent; /* a user or a job is waiting */
 };
 
-static struct want what_is_wanted(const struct group *group)
+static struct want what_is_wanted(const struct membership *member)
 {
-	const struct interface *interface = group->key.interface;
+	const struct interface *interface = member->key.interface;
 	struct want want = { 0 };
 
-	if (!interface->port || interface->retired || interface->obstacle.reason || group->lost)
+	if (!interface->port || interface->retired || interface->obstacle.reason || member->lost)
 		return want;
-	FOR_EACH_HOLD(hold, group) {
+	FOR_EACH_HOLD(hold, member) {
 		if (!hold_counts(hold))
 			continue;
 		want.any = true;
@@ -33,115 +33,116 @@ static struct want what_is_wanted(const struct group *group)
 	return want;
 }
 
-bool group_is_wanted(const struct group *group)
+bool member_is_wanted(const struct membership *member)
 {
-	return what_is_wanted(group).any;
+	return what_is_wanted(member).any;
 }
 
-void group_drop_old_ticket(struct core *core, struct group *group)
+void member_drop_old_ticket(struct core *core, struct membership *member)
 {
-	if (group->old_ticket)
-		core->actions->leave(core->context, group->old_ticket);
-	group->old_ticket = NULL;
+	if (member->old_ticket)
+		core->actions->leave(core->context, member->old_ticket);
+	member->old_ticket = NULL;
 }
 
-static void set_ticket_aside(struct core *core, struct group *group)
+static void set_ticket_aside(struct core *core, struct membership *member)
 {
-	if (group->ticket) {
-		group_drop_old_ticket(core, group);
-		group->old_ticket = group->ticket;
+	if (member->ticket) {
+		member_drop_old_ticket(core, member);
+		member->old_ticket = member->ticket;
 	}
-	group->ticket = NULL;
-	group->member = group->usable = group->stale = group->doubted = false;
+	member->ticket = NULL;
+	member->is_member = member->usable = member->stale = member->doubted = false;
 }
 
 void debt_add(struct core *core, struct interface *interface, const struct gid *mgid,
 	      enum space space, bool send_only)
 {
-	struct group *group =
-		group_get(core, &(struct group_key){ interface, *mgid, space, false });
+	struct membership *member =
+		member_get(core, &(struct membership_key){ interface, *mgid, space, false });
 
-	if (!group->member && !group->debt && group->phase != PHASE_JOINING) {
-		group->debt = true;
-		group->send_only = send_only;
-		group_save(core, group);
+	if (!member->is_member && !member->debt && member->phase != PHASE_JOINING) {
+		member->debt = true;
+		member->send_only = send_only;
+		member_save(core, member);
 	}
-	if (group->member && group->send_only != send_only)
-		group->debt = true; /* its leave would not end the other join state */
+	if (member->is_member && member->send_only != send_only)
+		member->debt = true; /* its leave would not end the other join state */
 	/* What the SA said of the group before now may no longer be true. */
-	if (group->debt && !group->member && (!group->holds || group->lost)) {
-		group->suspect = group_is_perishable(group);
-		group->guard = GUARD_UNSEEN;
-		if (group->phase == PHASE_ASKING)
-			group->outdated = true;
-		else if (group->phase == PHASE_STRAYS)
-			group_enter(core, group, PHASE_IDLE);
+	if (member->debt && !member->is_member && (!member->holds || member->lost)) {
+		member->suspect = member_is_perishable(member);
+		member->guard = GUARD_UNSEEN;
+		if (member->phase == PHASE_ASKING)
+			member->outdated = true;
+		else if (member->phase == PHASE_STRAYS)
+			member_enter(core, member, PHASE_IDLE);
 	}
-	group_review(core, group);
+	member_review(core, member);
 }
 
-void group_lose(struct core *core, struct group *group)
+void member_lose(struct core *core, struct membership *member)
 {
-	bool was_stale = group->stale;
+	bool was_stale = member->stale;
 
-	if (group->usable)
-		group->lost_at = core->now;
-	set_ticket_aside(core, group);
-	guard_note_end(core, group);
-	if (group_is_guarded(group))
-		group_drop_old_ticket(core, group);
-	group->has_set = false;
-	group->errand = ERRAND_NONE;
-	group->debt = !interface_is_roce(group->key.interface) && !gid_is_zero(group_mgid(group));
-	if (group->assignment) {
+	if (member->usable)
+		member->lost_at = core->now;
+	set_ticket_aside(core, member);
+	guard_note_end(core, member);
+	if (member_is_guarded(member))
+		member_drop_old_ticket(core, member);
+	member->has_set = false;
+	member->errand = ERRAND_NONE;
+	member->debt =
+		!interface_is_roce(member->key.interface) && !gid_is_zero(member_mgid(member));
+	if (member->assignment) {
 		if (was_stale)
-			assignment_give_up(core, group);
-		assignment_lose(core, group);
-	} else if (group_is_perishable(group)) {
-		group->lost = group->suspect = true;
-		group_save(core, group);
+			assignment_give_up(core, member);
+		assignment_lose(core, member);
+	} else if (member_is_perishable(member)) {
+		member->lost = member->suspect = true;
+		member_save(core, member);
 	}
 }
 
-void group_doubt_leave(struct core *core, struct group *group)
+void member_doubt_leave(struct core *core, struct membership *member)
 {
-	if (gid_is_zero(group_mgid(group))) {
-		strays_suspect(core, group->key.interface); /* it has forgotten its MGID */
+	if (gid_is_zero(member_mgid(member))) {
+		strays_suspect(core, member->key.interface); /* it has forgotten its MGID */
 		return;
 	}
-	group->debt = true;
-	group->suspect = !group->assignment && group_is_perishable(group);
+	member->debt = true;
+	member->suspect = !member->assignment && member_is_perishable(member);
 }
 
-void group_reset(struct core *core, struct group *group)
+void member_reset(struct core *core, struct membership *member)
 {
-	bool perishable = group_is_perishable(group);
+	bool perishable = member_is_perishable(member);
 
 	/* The kernel sends a join in flight again, which for an a01b MGID would be a blind retry.
 	 */
-	if (group->phase == PHASE_JOINING && perishable)
-		join_cancel(core, group);
-	if (group->phase == PHASE_LEAVING)
-		group_doubt_leave(core, group);
-	if (group->member || (perishable && (group->ticket || group->assignment)))
-		group_lose(core, group);
-	guard_note_end(core, group);
-	if (perishable && group->debt && !group->assignment)
-		group->suspect = true;
-	if (group->phase == PHASE_JOINING || group->phase == PHASE_ASKING) {
-		group->outdated = group->phase == PHASE_ASKING;
-		group_show(core, group);
+	if (member->phase == PHASE_JOINING && perishable)
+		join_cancel(core, member);
+	if (member->phase == PHASE_LEAVING)
+		member_doubt_leave(core, member);
+	if (member->is_member || (perishable && (member->ticket || member->assignment)))
+		member_lose(core, member);
+	guard_note_end(core, member);
+	if (perishable && member->debt && !member->assignment)
+		member->suspect = true;
+	if (member->phase == PHASE_JOINING || member->phase == PHASE_ASKING) {
+		member->outdated = member->phase == PHASE_ASKING;
+		member_show(core, member);
 		return;
 	}
-	group->has_set = false;
-	group->attempts = 0;
-	group_set_verdict(group, NULL);
-	group_resume(core, group);
+	member->has_set = false;
+	member->attempts = 0;
+	member_set_verdict(member, NULL);
+	member_resume(core, member);
 }
 
-static enum phase errand(struct group *group, enum errand which)
+static enum phase errand(struct membership *member, enum errand which)
 {
-	group->errand = (uint8_t)which;
+	member->errand = (uint8_t)which;
 	return PHASE_ERRAND;
 }
 
@@ -155,80 +156,81 @@ static enum phase set_old_phase(struct want want)
 	return want.urgent ? PHASE_SET_OLD_URGENT : PHASE_SET_OLD;
 }
 
-static enum phase step_of_member(struct core *core, struct group *group, struct want want)
+static enum phase step_of_member(struct core *core, struct membership *member, struct want want)
 {
 	/* Leaving first would end an a01b group, so it stays a full member. */
-	bool to_send_only = !want.full && !group->send_only && !group_is_perishable(group);
+	bool to_send_only = !want.full && !member->send_only && !member_is_perishable(member);
 
 	/* In that order: OpenSM leaks a group whose last full member stays on as send-only. */
-	if (!want.any || group->stale || to_send_only ||
-	    (group->doubted && !interface_uses_sa(group->key.interface))) {
-		if (group->usable && !want.any && group->holds)
-			group->lost_at = core->now;
-		group->usable = false;
-		return guard_leave(group);
+	if (!want.any || member->stale || to_send_only ||
+	    (member->doubted && !interface_uses_sa(member->key.interface))) {
+		if (member->usable && !want.any && member->holds)
+			member->lost_at = core->now;
+		member->usable = false;
+		return guard_leave(member);
 	}
-	group->guard = GUARD_UNSEEN;
-	if (group->errand == ERRAND_GUARD_LISTED)
-		group->errand = ERRAND_NONE;
-	if (group->doubted)
+	member->guard = GUARD_UNSEEN;
+	if (member->errand == ERRAND_GUARD_LISTED)
+		member->errand = ERRAND_NONE;
+	if (member->doubted)
 		return set_old_phase(want);
-	if (group->errand)
+	if (member->errand)
 		return PHASE_ERRAND;
-	if (want.full && group->send_only) {
-		set_ticket_aside(core, group);
+	if (want.full && member->send_only) {
+		set_ticket_aside(core, member);
 		/* A reset may take the old ticket, and leave its state at the SA. */
-		group->debt = !interface_is_roce(group->key.interface);
-		group->send_only = false;
-		group->has_set = true;
-		group->set_outcome = SA_OK;
+		member->debt = !interface_is_roce(member->key.interface);
+		member->send_only = false;
+		member->has_set = true;
+		member->set_outcome = SA_OK;
 		return join_phase(want);
 	}
 	/* It is wanted again before its leave went out. A job's own reason means that it waits. */
-	if (!group->usable && !(group->assignment && group->reason)) {
-		if (group->assignment || interface_uses_sa(group->key.interface))
-			return errand(group, ERRAND_CHECK);
-		group_confirm(core, group);
+	if (!member->usable && !(member->assignment && member->reason)) {
+		if (member->assignment || interface_uses_sa(member->key.interface))
+			return errand(member, ERRAND_CHECK);
+		member_confirm(core, member);
 	}
 	return PHASE_JOINED;
 }
 
-static enum phase step_of_assignment(const struct core *core, struct group *group, struct want want)
+static enum phase step_of_assignment(const struct core *core, struct membership *member,
+				     struct want want)
 {
-	if (assignment_awaits_record(group))
+	if (assignment_awaits_record(member))
 		return PHASE_IDLE;
-	if (assignment_errand(group))
-		return errand(group, assignment_errand(group));
-	if (!assignment_needs_set(group))
-		return guard_join(group, join_phase(want));
-	if (!gid_is_zero(group_mgid(group)))
+	if (assignment_errand(member))
+		return errand(member, assignment_errand(member));
+	if (!assignment_needs_set(member))
+		return guard_join(member, join_phase(want));
+	if (!gid_is_zero(member_mgid(member)))
 		return set_old_phase(want);
-	if (!group->wanted_mlid && core->settings.mlid_mode != MLID_OFF)
+	if (!member->wanted_mlid && core->settings.mlid_mode != MLID_OFF)
 		return PHASE_PLACE;
 	return PHASE_SET_NEW_URGENT;
 }
 
-static enum phase step_to_join(const struct core *core, struct group *group, struct want want)
+static enum phase step_to_join(const struct core *core, struct membership *member, struct want want)
 {
 	/* The join state that the SA may still list comes first; a change of state follows. */
-	if (!group->debt && !group->old_ticket)
-		group->send_only = !want.full;
-	if (group->phase == PHASE_BACKOFF || group->phase == PHASE_PAUSE ||
-	    group->phase == PHASE_DIAGNOSE)
-		return group->phase;
-	if (group->assignment && assignment_lacks_umad(group))
+	if (!member->debt && !member->old_ticket)
+		member->send_only = !want.full;
+	if (member->phase == PHASE_BACKOFF || member->phase == PHASE_PAUSE ||
+	    member->phase == PHASE_DIAGNOSE)
+		return member->phase;
+	if (member->assignment && assignment_lacks_umad(member))
 		return PHASE_IDLE;
-	if (group->errand)
+	if (member->errand)
 		return PHASE_ERRAND;
-	if (group->suspect)
-		return errand(group, ERRAND_CHECK);
-	if (group->assignment)
-		return step_of_assignment(core, group, want);
-	if (group->has_set || !mlid_needs_set(core, group))
-		return guard_join(group, join_phase(want));
-	if (!group->wanted_mlid && core->settings.mlid_mode != MLID_OFF)
+	if (member->suspect)
+		return errand(member, ERRAND_CHECK);
+	if (member->assignment)
+		return step_of_assignment(core, member, want);
+	if (member->has_set || !mlid_needs_set(core, member))
+		return guard_join(member, join_phase(want));
+	if (!member->wanted_mlid && core->settings.mlid_mode != MLID_OFF)
 		return PHASE_PLACE;
-	if (group->generation)
+	if (member->generation)
 		return set_old_phase(want);
 	return want.urgent ? PHASE_SET_NEW_URGENT : PHASE_SET_NEW;
 }
@@ -250,82 +252,82 @@ static struct interface *find_heir(const struct core *core, const struct interfa
  * the Delete is sent only when the kernel has dropped them all: the P_Key has gone, or has left
  * the parent interface's place in the table.
  */
-static enum phase step_to_pay_debt(struct core *core, struct group *group)
+static enum phase step_to_pay_debt(struct core *core, struct membership *member)
 {
-	struct interface *interface = group->key.interface;
+	struct interface *interface = member->key.interface;
 	struct interface *heir =
 		interface->retired && interface->port ? find_heir(core, interface) : NULL;
-	bool needs_umad = group->suspect || group_stands_for_strays(group);
+	bool needs_umad = member->suspect || member_stands_for_strays(member);
 
 	if (heir)
-		debt_add(core, heir, &group->key.mgid, group->key.space, group->send_only);
+		debt_add(core, heir, &member->key.mgid, member->key.space, member->send_only);
 	if (heir || !interface->port || (interface->port->facts.umad_error && needs_umad)) {
-		group->debt = false;
+		member->debt = false;
 		return PHASE_IDLE;
 	}
-	if (group_stands_for_strays(group))
+	if (member_stands_for_strays(member))
 		return interface->retired || interface->obstacle.reason ? PHASE_IDLE : PHASE_STRAYS;
-	if ((!interface->partition.present || interface->changed_partition) && !group->holds)
-		return port_can_ask(interface->port) ? errand(group, ERRAND_DELETE) : PHASE_IDLE;
+	if ((!interface->partition.present || interface->changed_partition) && !member->holds)
+		return port_can_ask(interface->port) ? errand(member, ERRAND_DELETE) : PHASE_IDLE;
 	if (interface->retired || interface->obstacle.reason)
 		return PHASE_IDLE;
-	if (group->phase == PHASE_BACKOFF || group->phase == PHASE_PAUSE)
-		return group->phase;
-	return group->suspect ? errand(group, ERRAND_CHECK) : guard_join(group, PHASE_JOIN);
+	if (member->phase == PHASE_BACKOFF || member->phase == PHASE_PAUSE)
+		return member->phase;
+	return member->suspect ? errand(member, ERRAND_CHECK) : guard_join(member, PHASE_JOIN);
 }
 
 /* A job's MGID is not its key, so its debt passes to a group that has that key. */
-static void set_assignment_aside(struct core *core, struct group *group)
+static void set_assignment_aside(struct core *core, struct membership *member)
 {
-	assignment_lose(core, group);
-	if (!group->debt)
+	assignment_lose(core, member);
+	if (!member->debt)
 		return;
-	group->debt = false;
-	debt_add(core, group->key.interface, group_mgid(group), SPACE_UDP, group->send_only);
+	member->debt = false;
+	debt_add(core, member->key.interface, member_mgid(member), SPACE_UDP, member->send_only);
 }
 
-static enum phase next_step(struct core *core, struct group *group)
+static enum phase next_step(struct core *core, struct membership *member)
 {
 	struct want want;
 
-	if (group->suspect && group->holds && group->key.interface->port &&
-	    group->key.interface->port->facts.umad_error && !group->lost) {
-		group_lose(core, group); /* nothing can show that it is still the same group */
+	if (member->suspect && member->holds && member->key.interface->port &&
+	    member->key.interface->port->facts.umad_error && !member->lost) {
+		member_lose(core, member); /* nothing can show that it is still the same group */
 	}
-	if (!group->key.interface->port && group->member)
-		group_lose(core, group);
-	want = what_is_wanted(group);
+	if (!member->key.interface->port && member->is_member)
+		member_lose(core, member);
+	want = what_is_wanted(member);
 	if (!want.any)
-		group->errand = ERRAND_NONE;
-	if (group->assignment && assignment_must_withdraw(group, want.any))
-		return errand(group, ERRAND_WITHDRAW);
-	if (group->member)
-		return step_of_member(core, group, want);
+		member->errand = ERRAND_NONE;
+	if (member->assignment && assignment_must_withdraw(member, want.any))
+		return errand(member, ERRAND_WITHDRAW);
+	if (member->is_member)
+		return step_of_member(core, member, want);
 	if (want.any)
-		return step_to_join(core, group, want);
-	group->has_set = false;
-	group_set_verdict(group, NULL);
-	if (group->assignment && group->assignment->stage != STAGE_NONE)
-		set_assignment_aside(core, group);
-	return group->debt ? step_to_pay_debt(core, group) : PHASE_IDLE;
+		return step_to_join(core, member, want);
+	member->has_set = false;
+	member_set_verdict(member, NULL);
+	if (member->assignment && member->assignment->stage != STAGE_NONE)
+		set_assignment_aside(core, member);
+	return member->debt ? step_to_pay_debt(core, member) : PHASE_IDLE;
 }
 
-void group_review(struct core *core, struct group *group)
+void member_review(struct core *core, struct membership *member)
 {
-	if (group->phase < PHASE_ASKING)
-		group_enter(core, group, next_step(core, group));
-	group_show(core, group);
-	if (group->phase != PHASE_IDLE)
+	if (member->phase < PHASE_ASKING)
+		member_enter(core, member, next_step(core, member));
+	member_show(core, member);
+	if (member->phase != PHASE_IDLE)
 		return;
-	group_drop_old_ticket(core, group);
-	if (!group->lost)
-		guard_note_end(core, group);
-	if (!group->holds && !group->debt)
-		group_destroy(core, group);
+	member_drop_old_ticket(core, member);
+	if (!member->lost)
+		guard_note_end(core, member);
+	if (!member->holds && !member->debt)
+		member_destroy(core, member);
 }
 
-void group_resume(struct core *core, struct group *group)
+void member_resume(struct core *core, struct membership *member)
 {
-	group_enter(core, group, PHASE_IDLE);
-	group_review(core, group);
+	member_enter(core, member, PHASE_IDLE);
+	member_review(core, member);
 }

@@ -26,24 +26,24 @@ struct plan {
 
 /* The configuration decides a udp group's rate and MTU, or else its oldest hold: never a latecomer.
  */
-static struct terms asked_limits(const struct group *group)
+static struct terms asked_limits(const struct membership *member)
 {
-	FOR_EACH_HOLD(hold, group)
+	FOR_EACH_HOLD(hold, member)
 		if (!holder_is_runtime(hold->holder))
 			return hold->selection->terms;
-	return group->holds ? group->holds->selection->terms : (struct terms){ 0 };
+	return member->holds ? member->holds->selection->terms : (struct terms){ 0 };
 }
 
-bool mlid_needs_set(const struct core *core, const struct group *group)
+bool mlid_needs_set(const struct core *core, const struct membership *member)
 {
 	struct terms limits;
 
-	if (!interface_uses_sa(group->key.interface) || group_is_perishable(group))
+	if (!interface_uses_sa(member->key.interface) || member_is_perishable(member))
 		return false;
-	if (core->settings.mlid_mode != MLID_OFF || group->needs_status)
+	if (core->settings.mlid_mode != MLID_OFF || member->needs_status)
 		return true;
-	limits = asked_limits(group);
-	return group->key.space == SPACE_UDP && (limits.rate || limits.mtu);
+	limits = asked_limits(member);
+	return member->key.space == SPACE_UDP && (limits.rate || limits.mtu);
 }
 
 static void mark_used(struct plan *plan, uint16_t mlid)
@@ -59,11 +59,11 @@ static void survey(const struct core *core, const struct port *port, struct plan
 	plan->groups = table ? table->count : 0;
 	for (size_t i = 0; i < plan->groups; i++)
 		mark_used(plan, table->records[i].mlid);
-	FOR_EACH_GROUP(group, core)
-		if (group->key.interface->port == port &&
-		    (group->wanted_mlid || group->phase == PHASE_PLACE)) {
-			mark_used(plan, group->wanted_mlid);
-			plan->groups += !table_find(table, group_mgid(group));
+	FOR_EACH_MEMBER(member, core)
+		if (member->key.interface->port == port &&
+		    (member->wanted_mlid || member->phase == PHASE_PLACE)) {
+			mark_used(plan, member->wanted_mlid);
+			plan->groups += !table_find(table, member_mgid(member));
 		}
 	if (core->settings.mlid_mode == MLID_RANGE) {
 		plan->first = core->settings.mlid_first - MLID_FIRST;
@@ -104,14 +104,15 @@ void mlids_place(struct core *core, struct interface *interface)
 		return;
 	plan = allocate(1, sizeof(*plan));
 	survey(core, interface->port, plan);
-	FOR_EACH_SAFE(group, &interface->queues[PHASE_PLACE], entry) {
+	FOR_EACH_SAFE(member, &interface->queues[PHASE_PLACE], entry) {
 		const struct group_record *existing =
-			table_find(interface->port->table, &group->key.mgid);
+			table_find(interface->port->table, &member->key.mgid);
 
-		group_want_mlid(group, existing && existing->mlid ? existing->mlid
-								  : choose(plan, &group->key.mgid));
-		group->attachment = (struct attachment){ 0 };
-		group_review(core, group);
+		member_want_mlid(member, existing && existing->mlid
+						 ? existing->mlid
+						 : choose(plan, &member->key.mgid));
+		member->attachment = (struct attachment){ 0 };
+		member_review(core, member);
 	}
 	free(plan);
 }
@@ -125,21 +126,21 @@ static uint8_t pick_limit(uint8_t asked, uint8_t of_partition, uint8_t remembere
 
 /* All else comes from the broadcast group as it is now, or rdma_cm could not join what we create.
  */
-static struct group_record record_to_set(const struct core *core, const struct group *group)
+static struct group_record record_to_set(const struct core *core, const struct membership *member)
 {
-	const struct interface *interface = group->key.interface;
+	const struct interface *interface = member->key.interface;
 	const struct port_facts *port = &interface->port->facts;
 	struct group_record record = interface->readiness.broadcast;
 	bool keep = core->settings.mlid_mode != MLID_OFF;
-	const struct attachment *had = &group->attachment;
+	const struct attachment *had = &member->attachment;
 
-	record.mgid = *group_mgid(group);
+	record.mgid = *member_mgid(member);
 	record.pkey = interface->link.mapping.pkey;
-	record.mlid = keep && group->wanted_mlid != MLID_ANY ? group->wanted_mlid : 0;
-	if (group->assignment && !gid_is_zero(&record.mgid))
-		record.mlid = group->assignment->record.mlid;
-	if (group->key.space == SPACE_UDP) {
-		struct terms limits = asked_limits(group);
+	record.mlid = keep && member->wanted_mlid != MLID_ANY ? member->wanted_mlid : 0;
+	if (member->assignment && !gid_is_zero(&record.mgid))
+		record.mlid = member->assignment->record.mlid;
+	if (member->key.space == SPACE_UDP) {
+		struct terms limits = asked_limits(member);
 
 		record.qkey = UDP_QKEY;
 		record.rate = pick_limit(limits.rate, record.rate, had->rate,
@@ -151,90 +152,92 @@ static struct group_record record_to_set(const struct core *core, const struct g
 }
 
 /* The kernel still counts us, so after the audit's Set no join is needed, unless the MLID moved. */
-static void end_repair(struct core *core, struct group *group, const struct group_record *record)
+static void end_repair(struct core *core, struct membership *member,
+		       const struct group_record *record)
 {
-	group->stale = !record || record->mlid != group->attachment.mlid ||
-		       record->qkey != group->attachment.qkey || record->sl != group->attachment.sl;
-	group->cache_is_stale = group->stale;
+	member->stale = !record || record->mlid != member->attachment.mlid ||
+			record->qkey != member->attachment.qkey ||
+			record->sl != member->attachment.sl;
+	member->cache_is_stale = member->stale;
 	if (!record)
 		return;
-	attachment_adopt(group, record);
-	group_want_mlid(group, record->mlid);
-	if (!group->stale)
-		group_confirm(core, group);
+	attachment_adopt(member, record);
+	member_want_mlid(member, record->mlid);
+	if (!member->stale)
+		member_confirm(core, member);
 }
 
-static void note_outcome(struct group *group, const struct sa_reply *reply)
+static void note_outcome(struct membership *member, const struct sa_reply *reply)
 {
-	group->has_set = true;
-	group->needs_status = false;
-	group->set_outcome =
+	member->has_set = true;
+	member->needs_status = false;
+	member->set_outcome =
 		(uint8_t)(reply_group(reply) || reply->outcome ? reply->outcome : SA_REFUSED);
-	group->set_status = reply->status;
+	member->set_status = reply->status;
 }
 
 /* There is no join without this Set, so it is repeated until it is answered. */
 static void take_assigned(struct core *core, const struct query *query,
 			  const struct sa_reply *reply)
 {
-	struct group *group = query->subject;
-	bool is_answered = !group->outdated && reply->outcome < SA_SILENT;
+	struct membership *member = query->subject;
+	bool is_answered = !member->outdated && reply->outcome < SA_SILENT;
 
-	group->outdated = false;
-	group_enter(core, group, PHASE_IDLE);
+	member->outdated = false;
+	member_enter(core, member, PHASE_IDLE);
 	if (gid_is_zero(&query->request.group.mgid) && (!is_answered || query->tries > 1))
-		strays_suspect(core, group->key.interface);
+		strays_suspect(core, member->key.interface);
 	if (reply->outcome == SA_SILENT)
-		readiness_distrust(group->key.interface);
+		readiness_distrust(member->key.interface);
 	if (!is_answered) {
-		assignment_lose(core, group);
-	} else if (!assignment_take_set(core, group, reply_group(reply))) {
-		note_outcome(group, reply);
-		failure_explain(core, group, NULL);
+		assignment_lose(core, member);
+	} else if (!assignment_take_set(core, member, reply_group(reply))) {
+		note_outcome(member, reply);
+		failure_explain(core, member, NULL);
 	}
-	group_review(core, group);
+	member_review(core, member);
 }
 
 static void take_set(struct core *core, const struct query *query, const struct sa_reply *reply)
 {
 	const struct group_record *record = reply_group(reply);
-	struct group *group = query->subject;
-	bool outdated = group->outdated || reply->outcome == SA_ABORTED;
+	struct membership *member = query->subject;
+	bool outdated = member->outdated || reply->outcome == SA_ABORTED;
 
-	group->outdated = false;
+	member->outdated = false;
 	if (reply->outcome == SA_SILENT && !outdated) {
-		readiness_distrust(group->key.interface);
-		outdated = group->member || ++group->attempts < SILENT_SETS_MAX;
+		readiness_distrust(member->key.interface);
+		outdated = member->is_member || ++member->attempts < SILENT_SETS_MAX;
 	}
-	if (!outdated && group->member) {
-		end_repair(core, group, record);
+	if (!outdated && member->is_member) {
+		end_repair(core, member, record);
 	} else if (!outdated) {
-		note_outcome(group, reply);
+		note_outcome(member, reply);
 		if (record)
-			attachment_adopt(group, record);
-		else if (reply->outcome != SA_SILENT && !group->had_debt)
-			group->debt = false;
-		if (failure_stands(core, group))
+			attachment_adopt(member, record);
+		else if (reply->outcome != SA_SILENT && !member->had_debt)
+			member->debt = false;
+		if (failure_stands(core, member))
 			return;
 	}
-	group_resume(core, group);
+	member_resume(core, member);
 }
 
-void mlid_send_set(struct core *core, struct group *group)
+void mlid_send_set(struct core *core, struct membership *member)
 {
 	struct sa_request request = {
 		.operation = SA_SET_MEMBERSHIP,
-		.join_state = group_join_state(group),
-		.space = group->key.space,
-		.group = record_to_set(core, group),
+		.join_state = member_join_state(member),
+		.space = member->key.space,
+		.group = record_to_set(core, member),
 	};
 
-	if (!group->saved || group->assignment)
-		group_save(core, group);
-	group->had_debt = group->debt;
+	if (!member->saved || member->assignment)
+		member_save(core, member);
+	member->had_debt = member->debt;
 	/* Even for a member: the kernel leaves only what the SA has shown it. */
-	group->debt = !gid_is_zero(&request.group.mgid);
-	group_enter(core, group, PHASE_ASKING);
-	query_start(core, group->key.interface->port, QUERY_PACED, &request,
-		    group->assignment ? take_assigned : take_set, group);
+	member->debt = !gid_is_zero(&request.group.mgid);
+	member_enter(core, member, PHASE_ASKING);
+	query_start(core, member->key.interface->port, QUERY_PACED, &request,
+		    member->assignment ? take_assigned : take_set, member);
 }

@@ -4,10 +4,10 @@
 #include "mcastd/core/core.h"
 
 /* Whether a Set should go before the group's join. */
-bool mlid_needs_set(const struct core *core, const struct group *group);
+bool mlid_needs_set(const struct core *core, const struct membership *member);
 
 /* Chooses MLIDs for the interface's groups that have none. */
 void mlids_place(struct core *core, struct interface *interface);
 
 /* Sends the Set. */
-void mlid_send_set(struct core *core, struct group *group);
+void mlid_send_set(struct core *core, struct membership *member);

@@ -56,7 +56,7 @@ enum errand {
 /* How far the SA has shown that a join or leave of a link-local assigned MGID is safe. */
 enum guard { GUARD_UNSEEN, GUARD_EXISTS, GUARD_LISTED, GUARD_PASSED };
 
-TAILQ_HEAD(group_queue, group);
+TAILQ_HEAD(membership_queue, membership);
 
 /* The groups that the SA showed to a port, sorted by MGID. */
 struct sa_table {
@@ -114,7 +114,7 @@ struct interface {
 	struct verdict trouble; /* learnt from the SA or IPoIB */
 	struct readiness readiness;
 	usec retry_at, retry_delay;
-	struct group_queue queues[PHASE_COUNT];
+	struct membership_queue queues[PHASE_COUNT];
 	size_t counts[PHASE_COUNT];
 	void *edge;
 };
@@ -148,10 +148,10 @@ struct holder {
 
 struct hold {
 	TAILQ_ENTRY(hold) entry;
-	struct hold *next_of_group;
+	struct hold *next_of_member;
 	struct holder *holder;
 	struct selection *selection;
-	struct group *group;
+	struct membership *member;
 	struct address address;
 	uint8_t index; /* among the groups of a job */
 	uint16_t waiters; /* requests that wait for it */
@@ -175,7 +175,7 @@ enum stage {
 /* The extra state of a job group whose MGID the SA assigns. */
 struct assignment {
 	TAILQ_ENTRY(assignment) entry;
-	struct group *group;
+	struct membership *member;
 	bool is_owner;
 	enum stage stage;
 	struct gid mgid; /* zero while there is none */
@@ -187,7 +187,7 @@ struct assignment {
 	usec hurried_renewal; /* the next interval, while renewals are early after a loss; or 0 */
 };
 
-struct group_key {
+struct membership_key {
 	struct interface *interface;
 	struct gid mgid; /* of an assigned job group: its name */
 	uint32_t space;
@@ -201,11 +201,11 @@ struct attachment {
 	uint8_t sl, mtu, rate, gid_index;
 };
 
-struct group {
-	struct group_key key;
+struct membership {
+	struct membership_key key;
 	UT_hash_handle hh;
-	TAILQ_ENTRY(group) entry;
-	TAILQ_ENTRY(group) feed_entry;
+	TAILQ_ENTRY(membership) entry;
+	TAILQ_ENTRY(membership) feed_entry;
 	uint64_t change; /* its place in the feed */
 	struct hold *holds;
 	struct ticket *ticket;
@@ -225,7 +225,7 @@ struct group {
 	uint16_t logged; /* a digest of what the log last said of it */
 	struct address address; /* as it was first written */
 	uint8_t phase, errand, guard, reason, shown_state, shown_reason, attempts, set_outcome;
-	bool member : 1; /* the kernel counts our ticket */
+	bool is_member : 1; /* the kernel counts our ticket */
 	bool usable : 1; /* and nothing casts doubt on it */
 	bool send_only : 1; /* of the ticket, or of the debt */
 	bool debt : 1; /* the SA may list this port although the kernel does not */

@@ -6,23 +6,23 @@
 #include "mcastd/core/machine.h"
 #include "mcastd/core/strays.h"
 
-struct stored_membership group_to_store(const struct group *group)
+struct stored_membership member_to_store(const struct membership *member)
 {
-	const struct assignment *assignment = group->assignment;
+	const struct assignment *assignment = member->assignment;
 	struct stored_membership stored = {
-		.port_guid = group->key.interface->port_guid,
-		.pkey = group->key.interface->link.mapping.pkey,
-		.space = group->key.space,
-		.mgid = group->key.mgid,
-		.is_job_assigned = group->key.is_job_assigned,
-		.send_only = group->send_only,
-		.lost = group->lost,
+		.port_guid = member->key.interface->port_guid,
+		.pkey = member->key.interface->link.mapping.pkey,
+		.space = member->key.space,
+		.mgid = member->key.mgid,
+		.is_job_assigned = member->key.is_job_assigned,
+		.send_only = member->send_only,
+		.lost = member->lost,
 		.mlid = assignment && assignment->stage ? assignment->record.mlid
-							: group->wanted_mlid,
-		.mtu = group->attachment.mtu,
-		.rate = group->attachment.rate,
-		.generation = group->generation,
-		.fingerprint = group->fingerprint,
+							: member->wanted_mlid,
+		.mtu = member->attachment.mtu,
+		.rate = member->attachment.rate,
+		.generation = member->generation,
+		.fingerprint = member->fingerprint,
 	};
 
 	if (assignment) {
@@ -35,30 +35,30 @@ struct stored_membership group_to_store(const struct group *group)
 }
 
 /* Two interfaces can share a port and a partition: the one where the group is held comes first. */
-static struct group *find_place(struct core *core, const struct stored_membership *stored)
+static struct membership *find_place(struct core *core, const struct stored_membership *stored)
 {
-	struct group_key key = { NULL, stored->mgid, stored->space, stored->is_job_assigned };
+	struct membership_key key = { NULL, stored->mgid, stored->space, stored->is_job_assigned };
 	struct interface *interface, *any = NULL;
 
 	TAILQ_FOREACH(interface, &core->interfaces, entry) {
-		struct group *group;
+		struct membership *member;
 
 		if (!interface_is_live(interface) || !interface->port ||
 		    interface->port_guid != stored->port_guid ||
 		    interface->link.mapping.pkey != stored->pkey)
 			continue;
 		key.interface = any = interface;
-		group = group_find(core, &key);
-		if (group)
-			return group;
+		member = member_find(core, &key);
+		if (member)
+			return member;
 	}
-	return any ? group_get(core, &key) : NULL;
+	return any ? member_get(core, &key) : NULL;
 }
 
-static void restore_assignment(struct core *core, struct group *group,
+static void restore_assignment(struct core *core, struct membership *member,
 			       const struct stored_membership *stored)
 {
-	struct assignment *assignment = group->assignment;
+	struct assignment *assignment = member->assignment;
 
 	assignment->is_owner |= stored->is_owner;
 	assignment->published = stored->published;
@@ -70,53 +70,53 @@ static void restore_assignment(struct core *core, struct group *group,
 	assignment->record.mlid = stored->mlid;
 	assignment->record.pkey = stored->pkey;
 	if (stored->is_owner)
-		assignment->record.owner = group->key.interface->port->facts.gid;
+		assignment->record.owner = member->key.interface->port->facts.gid;
 	if (stored->is_owner && gid_is_zero(&assignment->mgid))
-		strays_suspect(core, group->key.interface); /* its Set may have been in flight */
-	group->debt = group->suspect = !gid_is_zero(&assignment->mgid);
-	group->errand = ERRAND_NONE;
-	if (!group->holds || assignment_can_regain(core, group))
-		group_lose(core, group);
+		strays_suspect(core, member->key.interface); /* its Set may have been in flight */
+	member->debt = member->suspect = !gid_is_zero(&assignment->mgid);
+	member->errand = ERRAND_NONE;
+	if (!member->holds || assignment_can_regain(core, member))
+		member_lose(core, member);
 }
 
 /* The holds of an a01b MGID are now on another port, or on none: its membership cannot be there. */
 static void mark_lost(struct core *core, const struct gid *mgid)
 {
-	FOR_EACH_GROUP(group, core) {
-		if (!group->holds || group->saved || !gid_equal(&group->key.mgid, mgid))
+	FOR_EACH_MEMBER(member, core) {
+		if (!member->holds || member->saved || !gid_equal(&member->key.mgid, mgid))
 			continue;
-		group->lost = true;
-		group_save(core, group);
-		group_review(core, group);
+		member->lost = true;
+		member_save(core, member);
+		member_review(core, member);
 	}
 }
 
-bool group_restore(struct core *core, const struct stored_membership *stored)
+bool member_restore(struct core *core, const struct stored_membership *stored)
 {
-	struct group *group = find_place(core, stored);
+	struct membership *member = find_place(core, stored);
 
-	if (!group) {
+	if (!member) {
 		core->link_assigned_ended |= mgid_is_link_assigned(&stored->mgid) ||
 					     mgid_is_link_assigned(&stored->assigned_mgid);
 		if (mgid_is_assigned(&stored->mgid) && (stored->lost || stored->generation))
 			mark_lost(core, &stored->mgid);
 		return false;
 	}
-	group->saved = true;
-	group->send_only = stored->send_only;
-	group->generation = stored->generation;
-	group->fingerprint = stored->fingerprint;
-	group->confirmed_mlid = group->attachment.mlid = stored->mlid;
-	group->attachment.mtu = stored->mtu;
-	group->attachment.rate = stored->rate;
-	group_want_mlid(group, stored->mlid);
-	if (group->assignment) {
-		restore_assignment(core, group, stored);
+	member->saved = true;
+	member->send_only = stored->send_only;
+	member->generation = stored->generation;
+	member->fingerprint = stored->fingerprint;
+	member->confirmed_mlid = member->attachment.mlid = stored->mlid;
+	member->attachment.mtu = stored->mtu;
+	member->attachment.rate = stored->rate;
+	member_want_mlid(member, stored->mlid);
+	if (member->assignment) {
+		restore_assignment(core, member, stored);
 	} else {
-		group->debt = !interface_is_roce(group->key.interface);
-		group->suspect = group_is_perishable(group);
-		group->lost = stored->lost;
+		member->debt = !interface_is_roce(member->key.interface);
+		member->suspect = member_is_perishable(member);
+		member->lost = stored->lost;
 	}
-	group_resume(core, group);
+	member_resume(core, member);
 	return true;
 }

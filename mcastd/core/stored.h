@@ -21,10 +21,10 @@ struct stored_membership {
 	bool is_owner, published;
 };
 
-struct stored_membership group_to_store(const struct group *group);
+struct stored_membership member_to_store(const struct membership *member);
 
 /*
  * Call after the holds are restored. A group that nobody holds any more is cleared from the SA.
  * Returns false if no interface fits the memory: forget_group will then never be called for it.
  */
-bool group_restore(struct core *core, const struct stored_membership *stored);
+bool member_restore(struct core *core, const struct stored_membership *stored);

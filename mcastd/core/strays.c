@@ -13,17 +13,17 @@ void strays_suspect(struct core *core, struct interface *interface)
 	debt_add(core, interface, &(struct gid){ 0 }, SPACE_UDP, false);
 }
 
-bool group_stands_for_strays(const struct group *group)
+bool member_stands_for_strays(const struct membership *member)
 {
-	return !group->holds && !group->assignment && gid_is_zero(&group->key.mgid);
+	return !member->holds && !member->assignment && gid_is_zero(&member->key.mgid);
 }
 
 /* Joining and leaving through rdma_cm is harmless where another program holds the group. */
 static void take_memberships(struct core *core, const struct query *query,
 			     const struct sa_reply *reply)
 {
-	struct group *group = query->subject;
-	struct interface *interface = group->key.interface;
+	struct membership *member = query->subject;
+	struct interface *interface = member->key.interface;
 
 	for (size_t i = 0; i < reply->count; i++) {
 		const struct group_record *record = &reply->groups[i];
@@ -33,19 +33,19 @@ static void take_memberships(struct core *core, const struct query *query,
 		    !assignment_holding(core, interface->port, &record->mgid))
 			debt_add(core, interface, &record->mgid, SPACE_UDP, false);
 	}
-	group->debt = group->outdated || reply->outcome >= SA_SILENT;
-	group->outdated = false;
-	group_resume(core, group);
+	member->debt = member->outdated || reply->outcome >= SA_SILENT;
+	member->outdated = false;
+	member_resume(core, member);
 }
 
 void strays_run(struct core *core, struct interface *interface)
 {
-	struct group *group = TAILQ_FIRST(&interface->queues[PHASE_STRAYS]);
+	struct membership *member = TAILQ_FIRST(&interface->queues[PHASE_STRAYS]);
 
-	if (!group || !core_is_due(core, group->since + HUNT_DELAY))
+	if (!member || !core_is_due(core, member->since + HUNT_DELAY))
 		return;
-	group_enter(core, group, PHASE_ASKING);
+	member_enter(core, member, PHASE_ASKING);
 	query_start(core, interface->port, QUERY_TABLE,
 		    &(struct sa_request){ .operation = SA_LIST_MEMBERSHIPS }, take_memberships,
-		    group);
+		    member);
 }

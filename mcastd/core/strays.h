@@ -9,5 +9,5 @@
 /* Has the SA asked for assigned groups that list this port although nothing here holds them. */
 void strays_suspect(struct core *core, struct interface *interface);
 
-bool group_stands_for_strays(const struct group *group);
+bool member_stands_for_strays(const struct membership *member);
 void strays_run(struct core *core, struct interface *interface);

@@ -15,7 +15,7 @@
 
 struct ticket {
 	struct bundle *bundle; /* NULL while the place is free */
-	struct group *group;
+	struct membership *member;
 	struct gid mgid;
 };
 
@@ -72,7 +72,7 @@ static bool take_event(struct channel *channel)
 	rdma_ack_cm_event(fetched);
 	ticket = event.param.ud.private_data;
 	if (event.event == RDMA_CM_EVENT_MULTICAST_ERROR)
-		core_join_error(&daemon->core, ticket->group, ticket,
+		core_join_error(&daemon->core, ticket->member, ticket,
 				event.status ? abs(event.status) : EIO);
 	if (event.event != RDMA_CM_EVENT_MULTICAST_JOIN)
 		return true;
@@ -85,7 +85,7 @@ static bool take_event(struct channel *channel)
 		.rate = route->static_rate,
 	};
 	memcpy(&record.mgid, &route->grh.dgid, sizeof(record.mgid));
-	core_joined(&daemon->core, ticket->group, ticket, &record, route->grh.sgid_index);
+	core_joined(&daemon->core, ticket->member, ticket, &record, route->grh.sgid_index);
 	return true;
 }
 
@@ -282,7 +282,7 @@ static int find_bundle(struct channel *channel, struct interface *interface, enu
 	return error;
 }
 
-int cm_join(void *context, struct group *group, const struct gid *mgid, bool send_only,
+int cm_join(void *context, struct membership *member, const struct gid *mgid, bool send_only,
 	    struct ticket **joined)
 {
 	union socket_address address;
@@ -298,15 +298,15 @@ int cm_join(void *context, struct group *group, const struct gid *mgid, bool sen
 			 ->channels[mgid_is_link_assigned(mgid) ? PARKING_GUARDED : PARKING_USUAL];
 	struct bundle *bundle;
 	struct ticket *ticket;
-	int error = cm_probe(context, group->key.interface);
+	int error = cm_probe(context, member->key.interface);
 
 	if (!error)
-		error = find_bundle(channel, group->key.interface, group->key.space, &bundle);
+		error = find_bundle(channel, member->key.interface, member->key.space, &bundle);
 	if (error)
 		return error;
 	for (ticket = bundle->tickets; ticket->bundle;)
 		ticket++;
-	*ticket = (struct ticket){ bundle, group, *mgid };
+	*ticket = (struct ticket){ bundle, member, *mgid };
 	join_address(ticket, &address);
 	if (rdma_join_multicast_ex(bundle->id, &attributes, ticket)) {
 		ticket->bundle = NULL;

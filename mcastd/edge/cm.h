@@ -10,7 +10,7 @@ void cm_run(struct daemon *daemon);
 void cm_close(struct daemon *daemon);
 
 int cm_probe(void *context, struct interface *interface);
-int cm_join(void *context, struct group *group, const struct gid *mgid, bool send_only,
+int cm_join(void *context, struct membership *member, const struct gid *mgid, bool send_only,
 	    struct ticket **ticket);
 void cm_leave(void *context, struct ticket *ticket);
 void cm_close_interface(void *context, struct interface *interface);

@@ -66,20 +66,20 @@ static int take_datagrams(sd_event_source *source, int fd, uint32_t events, void
 	return 0;
 }
 
-static struct listener *listener_open(struct daemon *daemon, const struct group *group)
+static struct listener *listener_open(struct daemon *daemon, const struct membership *member)
 {
 	struct listener *listener = allocate(1, sizeof(*listener));
-	const struct interface *interface = group->key.interface;
+	const struct interface *interface = member->key.interface;
 	struct endpoint_place place = {
 		.device = interface->port->facts.device,
 		.port = interface->port->facts.number,
 		.pkey_index = interface->partition.index,
-		.gid_index = group->attachment.gid_index,
-		.mgid = group->key.mgid,
-		.mlid = group->attachment.mlid,
-		.qkey = group->attachment.qkey,
-		.sl = group->attachment.sl,
-		.rate = rate_gbps(group->attachment.rate),
+		.gid_index = member->attachment.gid_index,
+		.mgid = member->key.mgid,
+		.mlid = member->attachment.mlid,
+		.qkey = member->attachment.qkey,
+		.sl = member->attachment.sl,
+		.rate = rate_gbps(member->attachment.rate),
 		.receives_group = true,
 	};
 	struct cause cause;
@@ -88,7 +88,7 @@ static struct listener *listener_open(struct daemon *daemon, const struct group 
 		.daemon = daemon,
 		.link_index = interface->link.index,
 		.port_id = interface->link.port_id,
-		.generation = group->generation,
+		.generation = member->generation,
 		.endpoint = endpoint_open(&place, LISTENERS_A_DEVICE, &cause),
 	};
 	if (listener->endpoint)
@@ -114,14 +114,15 @@ static void close_outdated(struct responder *responder)
 	}
 }
 
-static struct listener *find_listener(const struct responder *responder, const struct group *group)
+static struct listener *find_listener(const struct responder *responder,
+				      const struct membership *member)
 {
-	const struct link_facts *link = &group->key.interface->link;
+	const struct link_facts *link = &member->key.interface->link;
 	struct listener *listener;
 
 	TAILQ_FOREACH(listener, &responder->listeners, entry)
 		if (listener->link_index == link->index && listener->port_id == link->port_id &&
-		    listener->generation == group->generation)
+		    listener->generation == member->generation)
 			break;
 	return listener;
 }
@@ -133,10 +134,10 @@ void responder_run(struct daemon *daemon)
 
 	for (const struct hold *hold = holder ? TAILQ_FIRST(&holder->holds) : NULL; hold;
 	     hold = TAILQ_NEXT(hold, entry)) {
-		struct listener *listener = find_listener(daemon->responder, hold->group);
+		struct listener *listener = find_listener(daemon->responder, hold->member);
 
-		if (!listener && hold->group->usable)
-			listener = listener_open(daemon, hold->group);
+		if (!listener && hold->member->usable)
+			listener = listener_open(daemon, hold->member);
 		if (listener)
 			listener->is_current = true;
 	}

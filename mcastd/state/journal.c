@@ -47,10 +47,10 @@ static bool write_all_state(struct daemon *daemon, int fd, size_t *size)
 	FOR_EACH_HOLDER(holder, &daemon->core)
 		if (holder_is_runtime(holder))
 			saved_write_holder(out, holder, false);
-	FOR_EACH_GROUP(group, &daemon->core) {
-		struct stored_membership stored = group_to_store(group);
+	FOR_EACH_MEMBER(member, &daemon->core) {
+		struct stored_membership stored = member_to_store(member);
 
-		if (group->saved)
+		if (member->saved)
 			saved_write_group(out, &stored, false);
 		if (buffer_length(out) > PIECE && !write_out(fd, out, size))
 			return false;
@@ -141,22 +141,22 @@ void journal_forget_holder(void *context, const struct holder *holder)
 		saved_write_holder(&current(context)->pending, holder, true);
 }
 
-static void note_group(void *context, const struct group *group, bool is_gone)
+static void note_group(void *context, const struct membership *member, bool is_gone)
 {
-	struct stored_membership stored = group_to_store(group);
+	struct stored_membership stored = member_to_store(member);
 
 	if (current(context))
 		saved_write_group(&current(context)->pending, &stored, is_gone);
 }
 
-void journal_save_group(void *context, const struct group *group)
+void journal_save_group(void *context, const struct membership *member)
 {
-	note_group(context, group, false);
+	note_group(context, member, false);
 }
 
-void journal_forget_group(void *context, const struct group *group)
+void journal_forget_group(void *context, const struct membership *member)
 {
-	note_group(context, group, true);
+	note_group(context, member, true);
 }
 
 void journal_run(struct daemon *daemon)

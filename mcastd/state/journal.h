@@ -13,6 +13,6 @@ bool journal_save_holder(struct daemon *daemon, const struct holder *holder, str
 
 /* These are stored by journal_run, in the same turn. The context is the daemon. */
 void journal_forget_holder(void *context, const struct holder *holder);
-void journal_save_group(void *context, const struct group *group);
-void journal_forget_group(void *context, const struct group *group);
+void journal_save_group(void *context, const struct membership *member);
+void journal_forget_group(void *context, const struct membership *member);
 void journal_run(struct daemon *daemon);

@@ -65,7 +65,7 @@ bool restore(struct daemon *daemon, const char *path, const char *boot, struct c
 		     holder = holder->hh.next)
 			holders += restore_holder(daemon, holder);
 		for (const struct saved_group *group = saved.groups; group; group = group->hh.next)
-			group_restore(&daemon->core, &group->stored);
+			member_restore(&daemon->core, &group->stored);
 		log_info("restored %zu holder%s and the MLIDs of %u group%s", holders,
 			 plural(holders), HASH_COUNT(saved.groups),
 			 plural(HASH_COUNT(saved.groups)));

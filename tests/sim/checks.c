@@ -203,6 +203,6 @@ void check_empty(const struct node *node)
 		if (can_leave(node, saved->pkey))
 			violation(node, "a saved group is leaked: %s",
 				  gid_format(&saved->mgid).text);
-	if (HASH_COUNT(node->core.groups) > LINKS * node->saved_count)
+	if (HASH_COUNT(node->core.members) > LINKS * node->saved_count)
 		violation(node, "a group is leaked");
 }

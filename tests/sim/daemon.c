@@ -15,14 +15,14 @@ static int probe(void *context, struct interface *interface)
 	return link && link->has_template ? 0 : EADDRNOTAVAIL;
 }
 
-static int join(void *context, struct group *group, const struct gid *mgid, bool send_only,
+static int join(void *context, struct membership *member, const struct gid *mgid, bool send_only,
 		struct ticket **ticket)
 {
-	struct interface *interface = group->key.interface;
+	struct interface *interface = member->key.interface;
 	struct sa_request request = {
 		.operation = SA_SET_MEMBERSHIP,
 		.join_state = send_only ? JOIN_SEND_ONLY : JOIN_FULL,
-		.group = sa_template(mgid, interface->link.mapping.pkey, group->key.space),
+		.group = sa_template(mgid, interface->link.mapping.pkey, member->key.space),
 	};
 	int error = probe(context, interface);
 
@@ -33,7 +33,7 @@ static int join(void *context, struct group *group, const struct gid *mgid, bool
 		violation(context, "a join overwrites a ticket");
 	check_join(context, mgid, interface->link.index);
 	check_tree_join(context, mgid);
-	*ticket = kernel_join(context, OWNER_DAEMON, group, &request);
+	*ticket = kernel_join(context, OWNER_DAEMON, member, &request);
 	return 0;
 }
 
@@ -70,10 +70,10 @@ static void ask_sa(void *context, const struct port *port, uint32_t tid,
 	wire_send(node, node->daemon_run, tid, request);
 }
 
-static void forget_group(void *context, const struct group *group)
+static void unstore(void *context, const struct membership *member)
 {
 	struct node *node = context;
-	struct stored_membership stored = group_to_store(group);
+	struct stored_membership stored = member_to_store(member);
 
 	FOR_EACH_IN(saved, node->saved, node->saved_count)
 		if (saved->port_guid == stored.port_guid && saved->pkey == stored.pkey &&
@@ -82,12 +82,12 @@ static void forget_group(void *context, const struct group *group)
 			*saved = node->saved[--node->saved_count];
 }
 
-static void save_group(void *context, const struct group *group)
+static void store(void *context, const struct membership *member)
 {
 	struct node *node = context;
 
-	forget_group(node, group);
-	node->saved[node->saved_count++] = group_to_store(group);
+	unstore(node, member);
+	node->saved[node->saved_count++] = member_to_store(member);
 }
 
 static void close_interface(void *context, struct interface *interface)
@@ -100,9 +100,8 @@ static void close_holder(void *context, struct holder *holder)
 	(void)context, (void)holder;
 }
 
-static const struct core_actions actions = {
-	probe, join, leave, ask_sa, save_group, forget_group, close_interface, close_holder
-};
+static const struct core_actions actions = { probe, join,    leave,	      ask_sa,
+					     store, unstore, close_interface, close_holder };
 
 static struct core *enter(struct node *node)
 {
@@ -189,9 +188,9 @@ static void take_event(void *subject, uint64_t serial_and_error)
 	ticket->failure_was_read = error;
 	node->answers += !error;
 	if (error)
-		core_join_error(enter(node), ticket->group, ticket, error);
+		core_join_error(enter(node), ticket->member, ticket, error);
 	else
-		core_joined(enter(node), ticket->group, ticket, &record, 0);
+		core_joined(enter(node), ticket->member, ticket, &record, 0);
 	daemon_run(node);
 }
 
@@ -248,22 +247,22 @@ struct hold *daemon_hold(const struct user *user)
 
 struct sight daemon_see(const struct user *user)
 {
-	const struct group *group = user->hold->group;
-	const struct interface *interface = group->key.interface;
+	const struct membership *member = user->hold->member;
+	const struct interface *interface = member->key.interface;
 	struct status status = hold_status(user->hold);
 
 	return (struct sight){
 		.state = status.state,
 		.reason = status.reason,
-		.is_up = group_status(group).state == STATE_JOINED,
-		.mgid = *group_mgid(group),
-		.qkey = group->attachment.qkey,
-		.generation = group->generation,
-		.mlid = group->attachment.mlid,
+		.is_up = member_status(member).state == STATE_JOINED,
+		.mgid = *member_mgid(member),
+		.qkey = member->attachment.qkey,
+		.generation = member->generation,
+		.mlid = member->attachment.mlid,
 		.pkey = interface->link.mapping.pkey,
 		.pkey_index = interface->partition.index,
 		.link_index = interface->link.index,
-		.send_only = group->send_only,
+		.send_only = member->send_only,
 	};
 }
 
@@ -296,14 +295,14 @@ static void restore(struct node *node)
 		}
 		/* Its interface went while no daemon could act on that. */
 		excuse(node, stored->is_job_assigned ? &stored->assigned_mgid : &stored->mgid);
-		FOR_EACH_IN(group, world.sa.groups, world.sa.group_count)
+		FOR_EACH_IN(member, world.sa.groups, world.sa.group_count)
 			if (gid_is_zero(stored->is_job_assigned ? &stored->assigned_mgid
 								: &stored->mgid) &&
-			    mgid_is_assigned(&group->record.mgid))
-				excuse(node, &group->record.mgid);
+			    mgid_is_assigned(&member->record.mgid))
+				excuse(node, &member->record.mgid);
 	}
 	FOR_EACH_IN(stored, stored_list, count)
-		group_restore(&node->core, stored);
+		member_restore(&node->core, stored);
 	free(stored_list);
 }
 

@@ -212,7 +212,7 @@ static struct kernel_group *acquire_group(struct node *node, const struct gid *m
 	return unused;
 }
 
-struct ticket *kernel_join(struct node *node, enum ticket_owner owner, struct group *group,
+struct ticket *kernel_join(struct node *node, enum ticket_owner owner, struct membership *group,
 			   const struct sa_request *request)
 {
 	struct ticket *ticket = node->tickets;
@@ -225,7 +225,7 @@ struct ticket *kernel_join(struct node *node, enum ticket_owner owner, struct gr
 				   .serial = ++world.last_serial,
 				   .kernel_group = acquire_group(node, &request->group.mgid),
 				   .request = *request,
-				   .group = group };
+				   .member = group };
 	if (owner == OWNER_DAEMON)
 		ticket->kernel_group->used_by_daemon_at = now;
 	work(ticket->kernel_group);

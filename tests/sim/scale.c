@@ -33,7 +33,7 @@ struct node {
 /* One for each membership, with the kernel's request for it. */
 struct ticket {
 	struct node *node;
-	struct group *group;
+	struct membership *member;
 	uint32_t tid; /* 0 if no request is in flight */
 	unsigned sends;
 };
@@ -104,12 +104,12 @@ static void wake(void *subject, uint64_t unused)
 static void answer_join(void *subject, uint64_t tid)
 {
 	struct ticket *ticket = subject;
-	struct group_record record = record_of(&ticket->group->key.mgid);
+	struct group_record record = record_of(&ticket->member->key.mgid);
 
 	if (ticket->tid != tid)
 		return;
 	ticket->tid = 0;
-	core_joined(enter(ticket->node), ticket->group, ticket, &record, 0);
+	core_joined(enter(ticket->node), ticket->member, ticket, &record, 0);
 	run(ticket->node);
 }
 
@@ -125,7 +125,7 @@ static void send_join(void *subject, uint64_t tid)
 		return;
 	}
 	ticket->tid = 0;
-	core_join_error(enter(ticket->node), ticket->group, ticket, ETIMEDOUT);
+	core_join_error(enter(ticket->node), ticket->member, ticket, ETIMEDOUT);
 	run(ticket->node);
 }
 
@@ -135,16 +135,16 @@ static int probe(void *context, struct interface *interface)
 	return now < fabric.awake_at ? EADDRNOTAVAIL : 0;
 }
 
-static int join(void *context, struct group *group, const struct gid *mgid, bool send_only,
+static int join(void *context, struct membership *member, const struct gid *mgid, bool send_only,
 		struct ticket **result)
 {
 	struct node *node = context;
 	struct ticket *ticket = node->tickets;
 
 	(void)mgid, (void)send_only;
-	while (ticket->group && ticket->group != group)
+	while (ticket->member && ticket->member != member)
 		ticket++;
-	*ticket = (struct ticket){ .node = node, .group = group, .tid = ++fabric.last_tid };
+	*ticket = (struct ticket){ .node = node, .member = member, .tid = ++fabric.last_tid };
 	*result = ticket;
 	send_join(ticket, ticket->tid);
 	return 0;
@@ -174,9 +174,9 @@ static void ask_sa(void *context, const struct port *port, uint32_t tid,
 	submit(answer_query, context, (uint64_t)gid_word(&request->group.mgid, 7) << 32 | tid);
 }
 
-static void ignore_group(void *context, const struct group *group)
+static void ignore_group(void *context, const struct membership *member)
 {
-	(void)context, (void)group;
+	(void)context, (void)member;
 }
 
 static void ignore_interface(void *context, struct interface *interface)

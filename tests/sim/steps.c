@@ -63,7 +63,7 @@ static void add_hold(struct node *node)
 	      user->terms.require_full);
 	daemon_add(node, user);
 	if (!user->from_config)
-		failure_retry_now(&node->core, user->hold->group);
+		failure_retry_now(&node->core, user->hold->member);
 	daemon_run(node);
 }
 

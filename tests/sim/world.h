@@ -85,7 +85,7 @@ struct ticket {
 	unsigned serial;
 	struct kernel_group *kernel_group; /* a failed join keeps it in the tree too */
 	struct sa_request request;
-	struct group *group;
+	struct membership *member;
 	struct group_record record; /* for its JOIN event */
 	unsigned identity;
 	usec last_event_at, failed_at;
@@ -150,7 +150,7 @@ struct sent_set {
 };
 
 struct sighting {
-	struct group_key key;
+	struct membership_key key;
 	struct gid mgid;
 	uint8_t state, reason;
 	uint32_t generation;
@@ -234,7 +234,7 @@ struct group_record sa_template(const struct gid *mgid, uint16_t pkey, enum spac
 extern const struct address unjoinable_address;
 
 /* kernel.c */
-struct ticket *kernel_join(struct node *node, enum ticket_owner owner, struct group *group,
+struct ticket *kernel_join(struct node *node, enum ticket_owner owner, struct membership *member,
 			   const struct sa_request *request);
 void kernel_leave(struct ticket *ticket);
 void kernel_leave_all(struct node *node, enum ticket_owner owner);
@@ -320,5 +320,5 @@ void check_empty(const struct node *node);
 /* tree.c: the kernel's tree of groups must not get an MGID twice through the daemon's fault. */
 void check_tree_join(struct node *node, const struct gid *mgid);
 void check_tree_leave(const struct ticket *ticket);
-void check_tree_insert(struct kernel_group *group, const struct gid *mgid);
+void check_tree_insert(struct kernel_group *member, const struct gid *mgid);
 void check_tree(const struct node *node);

@@ -6,9 +6,10 @@ static bool matches(const char *text, struct terms terms, const char *first, con
 	struct interface interface = { .link = { .name = "ib0",
 						 .mapping = { LINK_INFINIBAND, 0x8010, 2 } } };
 	struct range ranges[] = { range_of(first), range_of(second) }, own = range_of(text);
-	struct group group = { .key = { &interface,
-					mgid_map(&own.first, SPACE_IPOIB, &interface.link.mapping),
-					SPACE_IPOIB, false } };
+	struct membership group = {
+		.key = { &interface, mgid_map(&own.first, SPACE_IPOIB, &interface.link.mapping),
+			 SPACE_IPOIB, false }
+	};
 	struct filter filter = { .terms = terms };
 	bool result;
 
