@@ -1,7 +1,7 @@
 #include "mcastd/daemon.h"
 
 #include "mcastd/api/server.h"
-#include "mcastd/core/holds.h"
+#include "mcastd/core/holds/holds.h"
 #include "mcastd/edge/cm.h"
 #include "mcastd/edge/host.h"
 #include "mcastd/edge/parking.h"

@@ -1,6 +1,6 @@
 #include "mcastd/reload.h"
 
-#include "mcastd/core/holds.h"
+#include "mcastd/core/holds/holds.h"
 #include "mcastd/edge/host.h"
 #include "mcastd/edge/responder.h"
 #include "mcastd/log.h"

@@ -1,7 +1,7 @@
 #include "mcastd/report.h"
 
-#include "mcastd/core/feed.h"
-#include "mcastd/core/group.h"
+#include "mcastd/core/member/feed.h"
+#include "mcastd/core/member/table.h"
 #include "mcastd/log.h"
 
 #define GROUPS_A_TURN 512

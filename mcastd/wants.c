@@ -1,6 +1,6 @@
 #include "mcastd/wants.h"
 
-#include "mcastd/core/holds.h"
+#include "mcastd/core/holds/holds.h"
 
 void holder_doom(struct holder *holder, bool doomed)
 {

@@ -1,9 +1,9 @@
 #include "mcastd/api/checkup.h"
 
 #include "mcastd/core/diagnosis.h"
-#include "mcastd/core/group.h"
-#include "mcastd/core/holds.h"
-#include "mcastd/core/interface.h"
+#include "mcastd/core/holds/holds.h"
+#include "mcastd/core/member/table.h"
+#include "mcastd/core/topology.h"
 
 #include <stdarg.h>
 #include <stdio.h>

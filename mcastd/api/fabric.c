@@ -2,10 +2,10 @@
 #include "mcastd/api/methods.h"
 #include "mcastd/api/parameters.h"
 #include "mcastd/api/rights.h"
-#include "mcastd/core/choice.h"
 #include "mcastd/core/diagnosis.h"
-#include "mcastd/core/interface.h"
-#include "mcastd/core/table.h"
+#include "mcastd/core/holds/choice.h"
+#include "mcastd/core/sa/table.h"
+#include "mcastd/core/topology.h"
 #include "mcastd/edge/host.h"
 
 #define PATIENCE (8 * SECOND)

@@ -1,8 +1,8 @@
 #include "mcastd/api/filter.h"
 
-#include "mcastd/core/group.h"
-#include "mcastd/core/holds.h"
-#include "mcastd/core/interface.h"
+#include "mcastd/core/holds/holds.h"
+#include "mcastd/core/member/table.h"
+#include "mcastd/core/topology.h"
 
 struct span {
 	struct address first, last;

@@ -1,7 +1,7 @@
 #include "mcastd/api/group_json.h"
 
-#include "mcastd/core/holds.h"
-#include "mcastd/core/interface.h"
+#include "mcastd/core/holds/holds.h"
+#include "mcastd/core/topology.h"
 
 /* How much of a group's list of holders is shown. Each rank of a job gets the shorter one. */
 #define HOLDS_BYTES_MAX (16 << 10)

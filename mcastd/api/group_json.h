@@ -2,7 +2,7 @@
 #pragma once
 
 #include "lib/buffer.h"
-#include "mcastd/core/group.h"
+#include "mcastd/core/member/table.h"
 
 void group_json(struct buffer *out, const struct membership *member);
 

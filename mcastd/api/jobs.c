@@ -4,7 +4,7 @@
 #include "mcastd/api/methods.h"
 #include "mcastd/api/parameters.h"
 #include "mcastd/api/request.h"
-#include "mcastd/core/holds.h"
+#include "mcastd/core/holds/holds.h"
 #include "mcastd/state/journal.h"
 #include "mcastd/wants.h"
 

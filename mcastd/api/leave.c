@@ -3,7 +3,7 @@
 #include "mcastd/api/list.h"
 #include "mcastd/api/methods.h"
 #include "mcastd/api/parameters.h"
-#include "mcastd/core/holds.h"
+#include "mcastd/core/holds/holds.h"
 #include "mcastd/state/journal.h"
 #include "mcastd/wants.h"
 

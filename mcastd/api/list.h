@@ -3,7 +3,7 @@
 
 #include "mcastd/api/call.h"
 #include "mcastd/api/filter.h"
-#include "mcastd/core/feed.h"
+#include "mcastd/core/member/feed.h"
 
 struct listing {
 	struct filter filter;

@@ -1,6 +1,6 @@
 /* Ports: each port with its partitions and their interfaces. */
 #include "mcastd/api/methods.h"
-#include "mcastd/core/interface.h"
+#include "mcastd/core/topology.h"
 #include "mcastd/edge/host.h"
 
 static json_t *interfaces_json(const struct core *core, const struct port *port, uint16_t pkey)

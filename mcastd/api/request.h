@@ -2,7 +2,7 @@
 #pragma once
 
 #include "mcastd/api/call.h"
-#include "mcastd/core/group.h"
+#include "mcastd/core/member/table.h"
 
 struct part {
 	struct selection *selection;

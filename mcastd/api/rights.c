@@ -1,6 +1,6 @@
 #include "mcastd/api/rights.h"
 
-#include "mcastd/core/holds.h"
+#include "mcastd/core/holds/holds.h"
 
 #include <errno.h>
 #include <sys/socket.h>

@@ -3,9 +3,9 @@
 #pragma once
 
 #include "mcastd/core/facts.h"
-#include "mcastd/core/pacer.h"
 #include "mcastd/core/reason.h"
 #include "mcastd/core/records.h"
+#include "mcastd/core/sa/pacer.h"
 #include "mcastd/core/terms.h"
 
 #include <uthash.h>

@@ -1,10 +1,10 @@
 #include "mcastd/core/stored.h"
 
-#include "mcastd/core/assigned.h"
-#include "mcastd/core/group.h"
-#include "mcastd/core/interface.h"
-#include "mcastd/core/machine.h"
-#include "mcastd/core/strays.h"
+#include "mcastd/core/jobs/assigned.h"
+#include "mcastd/core/member/apply.h"
+#include "mcastd/core/member/table.h"
+#include "mcastd/core/sa/strays.h"
+#include "mcastd/core/topology.h"
 
 struct stored_membership member_to_store(const struct membership *member)
 {

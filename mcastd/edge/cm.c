@@ -1,6 +1,6 @@
 #include "mcastd/edge/cm.h"
 
-#include "mcastd/core/interface.h"
+#include "mcastd/core/topology.h"
 #include "mcastd/edge/gather.h"
 #include "mcastd/edge/parking.h"
 

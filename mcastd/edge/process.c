@@ -1,6 +1,6 @@
 #include "mcastd/edge/process.h"
 
-#include "mcastd/core/holds.h"
+#include "mcastd/core/holds/holds.h"
 
 #include <sys/syscall.h>
 #include <unistd.h>

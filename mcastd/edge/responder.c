@@ -1,7 +1,7 @@
 #include "mcastd/edge/responder.h"
 
-#include "mcastd/core/holds.h"
-#include "mcastd/core/interface.h"
+#include "mcastd/core/holds/holds.h"
+#include "mcastd/core/topology.h"
 #include "mcastd/log.h"
 #include "mcastd/wants.h"
 #include "probe/probe.h"

@@ -1,7 +1,7 @@
 #include "mcastd/edge/umad.h"
 
 #include "lib/buffer.h"
-#include "mcastd/core/interface.h"
+#include "mcastd/core/topology.h"
 #include "mcastd/edge/gather.h"
 #include "mcastd/edge/sa_wire.h"
 

@@ -1,7 +1,7 @@
 #include "mcastd/state/journal.h"
 
-#include "mcastd/core/group.h"
-#include "mcastd/core/holds.h"
+#include "mcastd/core/holds/holds.h"
+#include "mcastd/core/member/table.h"
 #include "mcastd/lock.h"
 #include "mcastd/log.h"
 #include "mcastd/state/restore.h"

@@ -1,6 +1,6 @@
 #include "mcastd/state/restore.h"
 
-#include "mcastd/core/holds.h"
+#include "mcastd/core/holds/holds.h"
 #include "mcastd/edge/process.h"
 #include "mcastd/log.h"
 #include "mcastd/state/saved.h"

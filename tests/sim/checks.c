@@ -1,6 +1,6 @@
 /* What must hold once the faults have ended. */
-#include "mcastd/core/group.h"
-#include "mcastd/core/interface.h"
+#include "mcastd/core/member/table.h"
+#include "mcastd/core/topology.h"
 #include "tests/sim/world.h"
 
 /* The job's group, if exactly one node has it as its owner. */

@@ -1,6 +1,6 @@
 /* The daemon's edges: connects the real core to a simulated node. */
-#include "mcastd/core/group.h"
-#include "mcastd/core/holds.h"
+#include "mcastd/core/holds/holds.h"
+#include "mcastd/core/member/table.h"
 #include "tests/sim/world.h"
 
 #include <errno.h>

@@ -1,5 +1,5 @@
 /* Measures the core's pacing: an SM restart on a large fabric, and on small, slow or lossy ones. */
-#include "mcastd/core/holds.h"
+#include "mcastd/core/holds/holds.h"
 #include "tests/sim/agenda.h"
 
 #include <errno.h>

@@ -1,5 +1,5 @@
 /* What users, administrators and faults do to the fabric. */
-#include "mcastd/core/failure.h"
+#include "mcastd/core/sa/failure.h"
 #include "tests/sim/world.h"
 
 static struct address some_ip_group(void)

@@ -1,5 +1,5 @@
 /* A slow client of `watch`, which must end up knowing what the table holds. */
-#include "mcastd/core/group.h"
+#include "mcastd/core/member/table.h"
 #include "tests/sim/world.h"
 
 static struct sighting *find_sighting(struct node *node, const struct membership *member)

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "mcastd/core/core.h"
-#include "mcastd/core/feed.h"
+#include "mcastd/core/member/feed.h"
 #include "mcastd/core/stored.h"
 #include "tests/sim/agenda.h"
 

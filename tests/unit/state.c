@@ -1,4 +1,4 @@
-#include "mcastd/core/holds.h"
+#include "mcastd/core/holds/holds.h"
 #include "mcastd/state/saved.h"
 #include "mcastd/wants.h"
 #include "tests/unit/unit.h"

@@ -1,4 +1,4 @@
-#include "mcastd/core/feed.h"
+#include "mcastd/core/member/feed.h"
 
 static void point_at(struct cursor *cursor, struct membership *member)
 {

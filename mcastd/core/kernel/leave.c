@@ -1,12 +1,12 @@
-#include "mcastd/core/leave.h"
+#include "mcastd/core/kernel/leave.h"
 
-#include "mcastd/core/assigned.h"
-#include "mcastd/core/group.h"
-#include "mcastd/core/guard.h"
-#include "mcastd/core/interface.h"
-#include "mcastd/core/machine.h"
-#include "mcastd/core/query.h"
-#include "mcastd/core/readiness.h"
+#include "mcastd/core/jobs/assigned.h"
+#include "mcastd/core/member/apply.h"
+#include "mcastd/core/member/guard.h"
+#include "mcastd/core/member/table.h"
+#include "mcastd/core/sa/query.h"
+#include "mcastd/core/sa/readiness.h"
+#include "mcastd/core/topology.h"
 
 /* One query for each batch: about 1.03 requests a leave. */
 #define BATCH 32

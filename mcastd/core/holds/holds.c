@@ -1,11 +1,11 @@
-#include "mcastd/core/holds.h"
+#include "mcastd/core/holds/holds.h"
 
-#include "mcastd/core/assigned.h"
-#include "mcastd/core/choice.h"
-#include "mcastd/core/feed.h"
-#include "mcastd/core/group.h"
-#include "mcastd/core/interface.h"
-#include "mcastd/core/machine.h"
+#include "mcastd/core/holds/choice.h"
+#include "mcastd/core/jobs/assigned.h"
+#include "mcastd/core/member/apply.h"
+#include "mcastd/core/member/feed.h"
+#include "mcastd/core/member/table.h"
+#include "mcastd/core/topology.h"
 
 #include <stdio.h>
 

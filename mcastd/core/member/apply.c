@@ -1,15 +1,15 @@
-#include "mcastd/core/machine.h"
+#include "mcastd/core/member/apply.h"
 
-#include "mcastd/core/assigned.h"
-#include "mcastd/core/group.h"
-#include "mcastd/core/guard.h"
-#include "mcastd/core/holds.h"
-#include "mcastd/core/interface.h"
-#include "mcastd/core/join.h"
-#include "mcastd/core/mlid.h"
-#include "mcastd/core/query.h"
-#include "mcastd/core/readiness.h"
-#include "mcastd/core/strays.h"
+#include "mcastd/core/holds/holds.h"
+#include "mcastd/core/jobs/assigned.h"
+#include "mcastd/core/kernel/join.h"
+#include "mcastd/core/member/guard.h"
+#include "mcastd/core/member/table.h"
+#include "mcastd/core/sa/mlid.h"
+#include "mcastd/core/sa/query.h"
+#include "mcastd/core/sa/readiness.h"
+#include "mcastd/core/sa/strays.h"
+#include "mcastd/core/topology.h"
 
 struct want {
 	bool any, full;

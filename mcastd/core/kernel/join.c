@@ -1,13 +1,13 @@
-#include "mcastd/core/join.h"
+#include "mcastd/core/kernel/join.h"
 
-#include "mcastd/core/failure.h"
-#include "mcastd/core/group.h"
-#include "mcastd/core/guard.h"
-#include "mcastd/core/holds.h"
-#include "mcastd/core/interface.h"
-#include "mcastd/core/machine.h"
-#include "mcastd/core/readiness.h"
-#include "mcastd/core/strays.h"
+#include "mcastd/core/holds/holds.h"
+#include "mcastd/core/member/apply.h"
+#include "mcastd/core/member/guard.h"
+#include "mcastd/core/member/table.h"
+#include "mcastd/core/sa/failure.h"
+#include "mcastd/core/sa/readiness.h"
+#include "mcastd/core/sa/strays.h"
+#include "mcastd/core/topology.h"
 
 #include <errno.h>
 

@@ -1,13 +1,13 @@
-#include "mcastd/core/errand.h"
+#include "mcastd/core/sa/ask.h"
 
-#include "mcastd/core/assigned.h"
-#include "mcastd/core/failure.h"
-#include "mcastd/core/group.h"
-#include "mcastd/core/guard.h"
-#include "mcastd/core/join.h"
-#include "mcastd/core/machine.h"
-#include "mcastd/core/query.h"
-#include "mcastd/core/readiness.h"
+#include "mcastd/core/jobs/assigned.h"
+#include "mcastd/core/kernel/join.h"
+#include "mcastd/core/member/apply.h"
+#include "mcastd/core/member/guard.h"
+#include "mcastd/core/member/table.h"
+#include "mcastd/core/sa/failure.h"
+#include "mcastd/core/sa/query.h"
+#include "mcastd/core/sa/readiness.h"
 
 /* It may be joined by value only while the SA lists this port under the MLID that we knew. */
 static void check_suspect(struct core *core, struct membership *member,

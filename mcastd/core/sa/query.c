@@ -1,6 +1,6 @@
-#include "mcastd/core/query.h"
+#include "mcastd/core/sa/query.h"
 
-#include "mcastd/core/interface.h"
+#include "mcastd/core/topology.h"
 
 /* As long as the kernel tries a join. */
 #define GIVE_UP_AFTER (3 * SECOND)

@@ -1,10 +1,10 @@
-#include "mcastd/core/assigned.h"
+#include "mcastd/core/jobs/assigned.h"
 
 #include "mcastd/core/diagnosis.h"
-#include "mcastd/core/group.h"
-#include "mcastd/core/guard.h"
-#include "mcastd/core/machine.h"
-#include "mcastd/core/query.h"
+#include "mcastd/core/member/apply.h"
+#include "mcastd/core/member/guard.h"
+#include "mcastd/core/member/table.h"
+#include "mcastd/core/sa/query.h"
 
 #define RENEWAL (30 * SECOND)
 #define RENEWAL_AFTER_LOSS SECOND

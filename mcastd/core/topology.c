@@ -1,14 +1,14 @@
-#include "mcastd/core/interface.h"
+#include "mcastd/core/topology.h"
 
 #include "mcastd/core/diagnosis.h"
-#include "mcastd/core/feed.h"
-#include "mcastd/core/group.h"
-#include "mcastd/core/holds.h"
-#include "mcastd/core/join.h"
-#include "mcastd/core/machine.h"
-#include "mcastd/core/query.h"
-#include "mcastd/core/readiness.h"
-#include "mcastd/core/table.h"
+#include "mcastd/core/holds/holds.h"
+#include "mcastd/core/kernel/join.h"
+#include "mcastd/core/member/apply.h"
+#include "mcastd/core/member/feed.h"
+#include "mcastd/core/member/table.h"
+#include "mcastd/core/sa/query.h"
+#include "mcastd/core/sa/readiness.h"
+#include "mcastd/core/sa/table.h"
 
 #include <stdio.h>
 

@@ -1,15 +1,15 @@
-#include "mcastd/core/mlid.h"
+#include "mcastd/core/sa/mlid.h"
 
-#include "mcastd/core/assigned.h"
-#include "mcastd/core/failure.h"
-#include "mcastd/core/group.h"
-#include "mcastd/core/holds.h"
-#include "mcastd/core/join.h"
-#include "mcastd/core/machine.h"
-#include "mcastd/core/query.h"
-#include "mcastd/core/readiness.h"
-#include "mcastd/core/strays.h"
-#include "mcastd/core/table.h"
+#include "mcastd/core/holds/holds.h"
+#include "mcastd/core/jobs/assigned.h"
+#include "mcastd/core/kernel/join.h"
+#include "mcastd/core/member/apply.h"
+#include "mcastd/core/member/table.h"
+#include "mcastd/core/sa/failure.h"
+#include "mcastd/core/sa/query.h"
+#include "mcastd/core/sa/readiness.h"
+#include "mcastd/core/sa/strays.h"
+#include "mcastd/core/sa/table.h"
 
 #define MLID_COUNT (MLID_LAST - MLID_FIRST + 1)
 

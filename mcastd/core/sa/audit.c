@@ -1,10 +1,10 @@
-#include "mcastd/core/audit.h"
+#include "mcastd/core/sa/audit.h"
 
-#include "mcastd/core/group.h"
-#include "mcastd/core/interface.h"
-#include "mcastd/core/machine.h"
-#include "mcastd/core/query.h"
-#include "mcastd/core/readiness.h"
+#include "mcastd/core/member/apply.h"
+#include "mcastd/core/member/table.h"
+#include "mcastd/core/sa/query.h"
+#include "mcastd/core/sa/readiness.h"
+#include "mcastd/core/topology.h"
 
 #define RETRY_MIN (10 * SECOND)
 

@@ -1,9 +1,9 @@
-#include "mcastd/core/guard.h"
+#include "mcastd/core/member/guard.h"
 
-#include "mcastd/core/group.h"
-#include "mcastd/core/machine.h"
-#include "mcastd/core/query.h"
-#include "mcastd/core/readiness.h"
+#include "mcastd/core/member/apply.h"
+#include "mcastd/core/member/table.h"
+#include "mcastd/core/sa/query.h"
+#include "mcastd/core/sa/readiness.h"
 
 /* The SA answered that program before it answered us, so only reordering has to be allowed for. */
 #define REORDERING SECOND

@@ -1,8 +1,8 @@
-#include "mcastd/core/readiness.h"
+#include "mcastd/core/sa/readiness.h"
 
 #include "mcastd/core/diagnosis.h"
-#include "mcastd/core/interface.h"
-#include "mcastd/core/query.h"
+#include "mcastd/core/sa/query.h"
+#include "mcastd/core/topology.h"
 
 #define TRUST (60 * SECOND)
 

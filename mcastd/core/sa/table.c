@@ -1,6 +1,6 @@
-#include "mcastd/core/table.h"
+#include "mcastd/core/sa/table.h"
 
-#include "mcastd/core/query.h"
+#include "mcastd/core/sa/query.h"
 
 static int compare_mgids(const void *a, const void *b)
 {

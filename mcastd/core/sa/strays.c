@@ -1,9 +1,9 @@
-#include "mcastd/core/strays.h"
+#include "mcastd/core/sa/strays.h"
 
-#include "mcastd/core/assigned.h"
-#include "mcastd/core/group.h"
-#include "mcastd/core/machine.h"
-#include "mcastd/core/query.h"
+#include "mcastd/core/jobs/assigned.h"
+#include "mcastd/core/member/apply.h"
+#include "mcastd/core/member/table.h"
+#include "mcastd/core/sa/query.h"
 
 /* Long enough for the kernel's last copy of a request to have gone out. */
 #define HUNT_DELAY (4 * SECOND)

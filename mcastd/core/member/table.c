@@ -1,8 +1,8 @@
-#include "mcastd/core/group.h"
+#include "mcastd/core/member/table.h"
 
-#include "mcastd/core/choice.h"
-#include "mcastd/core/feed.h"
-#include "mcastd/core/holds.h"
+#include "mcastd/core/holds/choice.h"
+#include "mcastd/core/holds/holds.h"
+#include "mcastd/core/member/feed.h"
 
 const usec outage_bounds[OUTAGE_BUCKETS] = { 100 * MS,	 250 * MS,    500 * MS,	   SECOND,
 					     5 * SECOND, 15 * SECOND, 60 * SECOND, 300 * SECOND };

@@ -1,6 +1,6 @@
-#include "mcastd/core/choice.h"
+#include "mcastd/core/holds/choice.h"
 
-#include "mcastd/core/interface.h"
+#include "mcastd/core/topology.h"
 
 static bool is_candidate(const struct interface *interface, uint16_t pkey,
 			 const struct port *only_port)
