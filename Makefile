@@ -27,7 +27,7 @@ libs = $(shell $(PKG_CONFIG) --libs $(1))
 
 LIB_SOURCES := $(wildcard lib/*.c)
 PROBE_SOURCES := $(wildcard probe/*.c)
-CORE_SOURCES := $(wildcard mcastd/core/*.c mcastd/core/*/*.c)
+CORE_SOURCES := $(wildcard mcastd/base.c mcastd/core/*.c mcastd/core/*/*.c)
 DAEMON_SOURCES := $(wildcard mcastd/*.c mcastd/*/*.c mcastd/*/*/*.c)
 CLIENT_SOURCES := $(wildcard mcastctl/*.c)
 objects = $(patsubst %.c,$(BUILD)/obj/%.o,$(1))

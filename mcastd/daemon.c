@@ -1,13 +1,12 @@
 #include "mcastd/daemon.h"
 
 #include "mcastd/api/server.h"
-#include "mcastd/core/holds/holds.h"
 #include "mcastd/edge/cm.h"
 #include "mcastd/edge/host.h"
 #include "mcastd/edge/parking.h"
-#include "mcastd/edge/process.h"
 #include "mcastd/edge/responder.h"
 #include "mcastd/log.h"
+#include "mcastd/parts.h"
 #include "mcastd/reload.h"
 #include "mcastd/report.h"
 #include "mcastd/state/journal.h"
@@ -19,6 +18,14 @@
 
 /* A stop gives up on the SA when no group has gone for this long. */
 #define STOP_PATIENCE (4 * SECOND)
+
+enum daemon_mode { DAEMON_RUNNING, DAEMON_STOPPING, DAEMON_EXITING };
+
+struct daemon {
+	struct parts parts;
+	struct setup setup;
+	enum daemon_mode mode;
+};
 
 struct stop_progress {
 	size_t groups;
@@ -33,48 +40,24 @@ static usec read_clock(clockid_t clock)
 	return (usec)time.tv_sec * SECOND + (usec)time.tv_nsec / 1000;
 }
 
-bool daemon_is_due(struct daemon *daemon, usec when)
+static void read_time(struct parts *parts)
 {
-	if (when > daemon->core.now)
-		daemon->wake_at = smaller(daemon->wake_at, when);
-	return when <= daemon->core.now;
+	parts->loop.now = read_clock(CLOCK_MONOTONIC);
+	core_set_time(parts->core, parts->loop.now);
 }
-
-sd_event_source *daemon_watch(struct daemon *daemon, int fd, int priority,
-			      sd_event_io_handler_t handler, void *context)
-{
-	sd_event_source *source = NULL;
-
-	sd_event_add_io(daemon->event, &source, fd, EPOLLIN, handler, context);
-	sd_event_source_set_priority(must_have(source), priority);
-	return source;
-}
-
-static void close_holder(void *context, struct holder *holder)
-{
-	process_unwatch(holder);
-	journal_forget_holder(context, holder);
-}
-
-static const struct core_actions actions = {
-	.probe = cm_probe,
-	.join = cm_join,
-	.leave = cm_leave,
-	.ask_sa = host_ask_sa,
-	.store = journal_save_group,
-	.unstore = journal_forget_group,
-	.close_interface = cm_close_interface,
-	.close_holder = close_holder,
-};
 
 static void begin_stop(struct daemon *daemon)
 {
+	struct parts *parts = &daemon->parts;
+
 	log_info("stopping: leaving every group");
 	sd_notify(false, "STOPPING=1");
 	daemon->mode = DAEMON_STOPPING;
-	server_close(daemon);
-	FOR_EACH_HOLDER(holder, &daemon->core)
-		holder_drop(&daemon->core, holder);
+	server_close(parts->server);
+	parts->server = NULL;
+	responder_enable(parts->responder, false);
+	parking_drop_old(parts->parking);
+	core_drop_all(parts->core);
 }
 
 static int take_signal(sd_event_source *source, const struct signalfd_siginfo *info, void *context)
@@ -87,7 +70,7 @@ static int take_signal(sd_event_source *source, const struct signalfd_siginfo *i
 	if (info->ssi_signo == SIGHUP) {
 		struct config rejected;
 
-		reload(daemon, &rejected);
+		reload(&daemon->setup, &rejected);
 		config_free(&rejected);
 	} else if (info->ssi_signo == SIGUSR2) {
 		log_info("exiting for a restart: the state is kept");
@@ -101,7 +84,7 @@ static int take_signal(sd_event_source *source, const struct signalfd_siginfo *i
 static bool open_loop(struct daemon *daemon, struct cause *cause)
 {
 	static const int handled[] = { SIGTERM, SIGINT, SIGHUP, SIGUSR2 };
-	int result = sd_event_new(&daemon->event);
+	int result = sd_event_new(&daemon->parts.loop.event);
 	sigset_t blocked;
 
 	sigemptyset(&blocked);
@@ -110,8 +93,8 @@ static bool open_loop(struct daemon *daemon, struct cause *cause)
 
 		sigaddset(&blocked, handled[i]);
 		sigprocmask(SIG_BLOCK, &blocked, NULL);
-		result = sd_event_add_signal(daemon->event, &source, handled[i], take_signal,
-					     daemon);
+		result = sd_event_add_signal(daemon->parts.loop.event, &source, handled[i],
+					     take_signal, daemon);
 		if (result >= 0) {
 			sd_event_source_set_priority(source, PRIORITY_SIGNAL);
 			sd_event_source_set_floating(source, true);
@@ -119,32 +102,44 @@ static bool open_loop(struct daemon *daemon, struct cause *cause)
 		}
 	}
 	if (result >= 0)
-		result = sd_event_set_watchdog(daemon->event, true);
+		result = sd_event_set_watchdog(daemon->parts.loop.event, true);
 	return result >= 0 || fail(cause, "cannot set up the event loop: %s", strerror(-result));
 }
 
-static bool start(struct daemon *daemon, struct cause *cause)
+static bool start(struct daemon *daemon, const struct daemon_options *options, struct cause *cause)
 {
-	core_set_settings(&daemon->core, &daemon->config.settings);
-	parking_open(daemon);
-	cm_open(daemon);
-	report_open(daemon);
-	responder_open(daemon);
-	if (!open_loop(daemon, cause) || !server_open(daemon, cause) || !host_open(daemon, cause))
+	struct parts *parts = &daemon->parts;
+	struct setup *setup = &daemon->setup;
+	struct loop *loop = &parts->loop;
+	struct core *core = parts->core;
+
+	core_set_settings(core, &setup->config.settings);
+	parts->parking = parking_open(loop);
+	parts->cm = cm_open(loop, core, parts->parking);
+	parts->report = report_open(loop, core);
+	parts->responder = setup->responder = responder_open(loop, core);
+	if (!open_loop(daemon, cause))
 		return false;
-	reload_apply(daemon);
-	return journal_open(daemon, cause);
+	parts->server = server_open(loop, setup, options->socket_path, cause);
+	if (!parts->server)
+		return false;
+	parts->host = setup->host = host_open(loop, core, parts->responder, parts->report, cause);
+	if (!parts->host)
+		return false;
+	reload_apply(setup);
+	parts->journal = journal_open(loop, core, options->state_dir, cause);
+	return parts->journal;
 }
 
-static bool has_stopped(struct daemon *daemon, struct stop_progress *progress)
+static bool has_stopped(struct parts *parts, struct stop_progress *progress)
 {
-	size_t groups = HASH_COUNT(daemon->core.members);
+	size_t groups = core_member_count(parts->core);
 
 	if (!progress->at || groups < progress->groups)
-		*progress = (struct stop_progress){ groups, daemon->core.now };
-	if (!core_is_busy(&daemon->core))
+		*progress = (struct stop_progress){ groups, parts->loop.now };
+	if (!core_is_busy(parts->core))
 		return true;
-	if (!daemon_is_due(daemon, progress->at + STOP_PATIENCE))
+	if (!loop_is_due(&parts->loop, progress->at + STOP_PATIENCE))
 		return false;
 	log_warning("the SA does not answer: it may go on listing %zu group%s", groups,
 		    plural(groups));
@@ -152,28 +147,26 @@ static bool has_stopped(struct daemon *daemon, struct stop_progress *progress)
 }
 
 /* Follows every event. What the core saved is stored before its requests go out. */
-static void take_turn(struct daemon *daemon)
+static void take_turn(struct parts *parts)
 {
-	usec core_wake_at;
-
-	daemon->core.now = read_clock(CLOCK_MONOTONIC);
-	daemon->wake_at = NEVER;
-	daemon->turn++;
-	host_run(daemon);
-	core_wake_at = core_run(&daemon->core);
-	daemon->wake_at = smaller(daemon->wake_at, core_wake_at);
-	journal_run(daemon);
-	host_send(daemon);
-	host_plan(daemon);
-	cm_run(daemon);
-	parking_run(daemon);
-	responder_run(daemon);
-	report_run(daemon);
-	server_run(daemon);
+	read_time(parts);
+	parts->loop.wake_at = NEVER;
+	parts->loop.turn++;
+	host_run(parts->host);
+	loop_wake_at(&parts->loop, core_run(parts->core));
+	journal_run(parts->journal);
+	host_send(parts->host);
+	host_plan(parts->host);
+	cm_run(parts->cm);
+	parking_run(parts->parking, parts->core);
+	responder_run(parts->responder);
+	report_run(parts->report);
+	server_run(parts->server);
 }
 
-static int loop(struct daemon *daemon)
+static int run_loop(struct daemon *daemon)
 {
+	struct loop *loop = &daemon->parts.loop;
 	usec spent = read_clock(CLOCK_THREAD_CPUTIME_ID);
 	struct stop_progress progress = { 0 };
 
@@ -181,21 +174,21 @@ static int loop(struct daemon *daemon)
 		usec before = spent, now;
 		int result;
 
-		take_turn(daemon);
-		if (daemon->mode == DAEMON_STOPPING && has_stopped(daemon, &progress))
+		take_turn(&daemon->parts);
+		if (daemon->mode == DAEMON_STOPPING && has_stopped(&daemon->parts, &progress))
 			break;
 		spent = read_clock(CLOCK_THREAD_CPUTIME_ID);
-		daemon->longest_turn = larger(daemon->longest_turn, spent - before);
+		loop->longest_turn = larger(loop->longest_turn, spent - before);
 		now = read_clock(CLOCK_MONOTONIC);
-		result = sd_event_prepare(daemon->event);
+		result = sd_event_prepare(loop->event);
 		if (!result)
-			result = sd_event_wait(daemon->event,
-					       daemon->wake_at == NEVER
+			result = sd_event_wait(loop->event,
+					       loop->wake_at == NEVER
 						       ? UINT64_MAX
-						       : larger(daemon->wake_at, now) - now);
-		daemon->core.now = read_clock(CLOCK_MONOTONIC);
+						       : larger(loop->wake_at, now) - now);
+		read_time(&daemon->parts);
 		if (result > 0)
-			result = sd_event_dispatch(daemon->event);
+			result = sd_event_dispatch(loop->event);
 		if (result < 0) {
 			log_error("the event loop failed: %s", strerror(-result));
 			daemon->mode = DAEMON_EXITING;
@@ -207,33 +200,41 @@ static int loop(struct daemon *daemon)
 
 static void finish(struct daemon *daemon)
 {
-	server_close(daemon);
-	journal_close(daemon, daemon->mode == DAEMON_STOPPING);
-	report_close(daemon);
-	responder_close(daemon);
-	parking_close(daemon, daemon->mode == DAEMON_STOPPING);
-	core_free(&daemon->core);
-	cm_close(daemon);
-	host_close(daemon);
-	config_free(&daemon->config);
-	sd_event_unref(daemon->event);
+	struct parts *parts = &daemon->parts;
+	bool has_left = daemon->mode == DAEMON_STOPPING;
+
+	server_close(parts->server);
+	journal_close(parts->journal, has_left);
+	parts->journal = NULL;
+	report_close(parts->report);
+	responder_close(parts->responder);
+	parking_close(parts->parking, has_left);
+	if (daemon->mode == DAEMON_EXITING)
+		cm_keep_joins(parts->cm);
+	core_free(parts->core);
+	cm_close(parts->cm);
+	host_close(parts->host);
+	config_free(&daemon->setup.config);
+	sd_event_unref(parts->loop.event);
 }
 
 int daemon_run(const struct daemon_options *options, struct config *config)
 {
-	struct daemon daemon = { .options = *options, .config = *config };
+	struct daemon daemon = { .setup = { .path = options->config_path,
+					    .may_be_absent = options->config_may_be_absent,
+					    .config = *config } };
 	struct timespec wall;
 	struct cause cause;
 	int status = EXIT_FAILURE;
 
 	clock_gettime(CLOCK_REALTIME, &wall);
-	core_init(&daemon.core, &actions, &daemon,
-		  (uint64_t)wall.tv_nsec << 24 ^ (uint64_t)getpid());
-	daemon.core.now = read_clock(CLOCK_MONOTONIC);
-	if (start(&daemon, &cause)) {
+	daemon.parts.core = daemon.setup.core = core_new(
+		&parts_actions, &daemon.parts, (uint64_t)wall.tv_nsec << 24 ^ (uint64_t)getpid());
+	read_time(&daemon.parts);
+	if (start(&daemon, options, &cause)) {
 		log_info("version " VERSION " is ready at %s", options->socket_path);
 		sd_notify(false, "READY=1");
-		status = loop(&daemon);
+		status = run_loop(&daemon);
 	} else {
 		log_error("%s", cause.text);
 		parking_abandon();

@@ -1,9 +1,19 @@
-/* Brings the holds in line with the configuration, touching only what differs. */
+/* Puts a configuration into effect, by difference from the one before. */
 #pragma once
 
-#include "mcastd/daemon.h"
+#include "mcastd/config/config.h"
 
-void reload_apply(struct daemon *daemon);
+/* The configuration in force, and the parts that it governs. */
+struct setup {
+	const char *path;
+	bool may_be_absent;
+	struct config config;
+	struct core *core;
+	struct host *host;
+	struct responder *responder;
+};
 
-/* Reads the files again. If they have errors nothing changes, and REJECTED has them. Free it. */
-bool reload(struct daemon *daemon, struct config *rejected);
+void reload_apply(struct setup *setup);
+
+/* Reads the file again. If it has errors nothing changes, and REJECTED has them. Free that. */
+bool reload(struct setup *setup, struct config *rejected);

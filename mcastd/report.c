@@ -1,7 +1,5 @@
 #include "mcastd/report.h"
 
-#include "mcastd/core/member/feed.h"
-#include "mcastd/core/member/table.h"
 #include "mcastd/log.h"
 
 #define GROUPS_A_TURN 512
@@ -24,7 +22,9 @@ struct tally {
 };
 
 struct report {
-	struct cursor cursor;
+	struct loop *loop;
+	struct core *core;
+	struct cursor *cursor;
 	struct tally tallies[TALLIES_MAX];
 	size_t count;
 };
@@ -63,16 +63,18 @@ static void flush_first(struct report *report)
 }
 
 static void add_to_tally(struct report *report, const struct membership *member,
-			 struct status status, usec now)
+			 const struct member_view *view)
 {
-	const struct interface *interface = member->key.interface;
-	bool joined = status.state == STATE_JOINED, is_rejoin = joined && member->rejoins;
+	struct interface_view interface = interface_view(view->interface);
+	struct status status = view->status;
+	bool joined = status.state == STATE_JOINED, is_rejoin = joined && view->rejoins;
+	usec now = report->loop->now;
 	struct tally *tally = report->tallies;
 
 	while (tally < report->tallies + report->count &&
 	       (tally->state != status.state || tally->reason != status.reason ||
 		tally->is_rejoin != is_rejoin ||
-		strcmp(tally->interface, interface->link.name) != 0))
+		strcmp(tally->interface, interface.link->name) != 0))
 		tally++;
 	if (tally == report->tallies + report->count) {
 		if (report->count == TALLIES_MAX)
@@ -82,73 +84,77 @@ static void add_to_tally(struct report *report, const struct membership *member,
 			.state = status.state,
 			.reason = status.reason,
 			.is_rejoin = is_rejoin,
-			.is_limited = joined && interface->partition.present &&
-				      !interface->partition.full,
+			.is_limited =
+				joined && interface.partition.present && !interface.partition.full,
 			.first = member_title(member),
 			.began_at = now,
 		};
-		memcpy(tally->interface, interface->link.name, IF_NAMESIZE);
+		memcpy(tally->interface, interface.link->name, IF_NAMESIZE);
 		text_append(tally->detail, sizeof(tally->detail), "%s",
 			    status.reason ? status.detail : "");
 	}
 	tally->count++;
-	tally->new_mlids += is_rejoin && !member->mlid_kept;
+	tally->new_mlids += is_rejoin && !view->mlid_kept;
 	tally->grown_at = now;
 }
 
 /* A change of holds alone is no news. */
-static void note(struct report *report, struct membership *member, usec now)
+static void note(struct report *report, struct membership *member)
 {
-	struct status status = member_status(member);
-	uint16_t mark = (uint16_t)(status.state | status.reason << 3 | member->rejoins << 8);
+	struct member_view view = member_view(member);
+	struct status status = view.status;
+	uint16_t mark = (uint16_t)(status.state | status.reason << 3 | view.rejoins << 8);
 
 	if (status.state != STATE_JOINING && status.state != STATE_HIDDEN &&
-	    member->logged != mark) {
-		member->logged = mark;
-		add_to_tally(report, member, status, now);
+	    *member_log_mark(member) != mark) {
+		*member_log_mark(member) = mark;
+		add_to_tally(report, member, &view);
 	}
 }
 
-void report_run(struct daemon *daemon)
+void report_run(struct report *report)
 {
-	struct report *report = daemon->report;
-	struct core *core = &daemon->core;
 	struct membership *member;
 
-	if (report->cursor.overrun) {
-		cursor_close(core, &report->cursor);
-		cursor_open(core, &report->cursor, true);
+	if (cursor_is_overrun(report->cursor)) {
+		cursor_close(report->core, report->cursor);
+		report->cursor = cursor_open(report->core, true);
 	}
-	for (int i = 0; i < GROUPS_A_TURN && (member = cursor_take(&report->cursor)); i++)
-		note(report, member, core->now);
-	if (report->cursor.next)
-		daemon->wake_at = core->now;
+	for (int i = 0; i < GROUPS_A_TURN && (member = cursor_take(report->cursor)); i++)
+		note(report, member);
+	if (cursor_has_more(report->cursor))
+		loop_wake_at(report->loop, report->loop->now);
 	while (report->count) {
 		const struct tally *oldest = &report->tallies[0];
-		usec quiet = core_is_busy(core) && !oldest->reason ? QUIET_WHILE_BUSY : QUIET;
+		usec quiet =
+			core_is_busy(report->core) && !oldest->reason ? QUIET_WHILE_BUSY : QUIET;
 
-		if (!daemon_is_due(daemon,
-				   smaller(oldest->grown_at + quiet, oldest->began_at + AGE_MAX)))
+		if (!loop_is_due(report->loop,
+				 smaller(oldest->grown_at + quiet, oldest->began_at + AGE_MAX)))
 			break;
 		flush_first(report);
 	}
 }
 
-void report_open(struct daemon *daemon)
+struct report *report_open(struct loop *loop, struct core *core)
 {
-	daemon->report = allocate(1, sizeof(*daemon->report));
-	cursor_open(&daemon->core, &daemon->report->cursor, true);
+	struct report *report = allocate(1, sizeof(*report));
+
+	report->loop = loop;
+	report->core = core;
+	report->cursor = cursor_open(core, true);
+	return report;
 }
 
-void report_flush(struct daemon *daemon)
+void report_flush(struct report *report)
 {
-	while (daemon->report->count)
-		flush_first(daemon->report);
+	while (report->count)
+		flush_first(report);
 }
 
-void report_close(struct daemon *daemon)
+void report_close(struct report *report)
 {
-	report_flush(daemon);
-	cursor_close(&daemon->core, &daemon->report->cursor);
-	free(daemon->report);
+	report_flush(report);
+	cursor_close(report->core, report->cursor);
+	free(report);
 }

@@ -1,11 +1,12 @@
 /* Logs the changes of groups, with one line for all that change alike. */
 #pragma once
 
-#include "mcastd/daemon.h"
+#include "mcastd/core/core.h"
+#include "mcastd/loop.h"
 
-void report_open(struct daemon *daemon);
-void report_run(struct daemon *daemon);
+struct report *report_open(struct loop *loop, struct core *core);
+void report_run(struct report *report);
 
 /* Logs what has gathered, so that it is not mixed with what follows. */
-void report_flush(struct daemon *daemon);
-void report_close(struct daemon *daemon);
+void report_flush(struct report *report);
+void report_close(struct report *report);

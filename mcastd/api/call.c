@@ -9,16 +9,26 @@ void *call_defer(struct call *call, const struct task *task, size_t state_size)
 	return call->state;
 }
 
+usec call_now(const struct call *call)
+{
+	return call->service->loop->now;
+}
+
 bool call_is_late(const struct call *call)
 {
-	return call->deadline <= call->daemon->core.now;
+	return call->deadline <= call_now(call);
+}
+
+static void end_message(struct call *call)
+{
+	buffer_add(call->output.buffer, "", 1);
+	call->output.needs_comma = call->list_is_open = false;
 }
 
 static void send_last(struct call *call, json_t *message)
 {
-	buffer_add_json(call->output, must_have(message));
-	buffer_add(call->output, "", 1);
-	json_decref(message);
+	json_out_tree(&call->output, NULL, message);
+	end_message(call);
 	call->is_done = true;
 }
 
@@ -57,50 +67,40 @@ bool call_invalid(struct call *call, const char *reason, const char *detail)
 	return call_error(call, "io.mcastd.InvalidArgument", explanation(reason, detail));
 }
 
-static void open_list(struct call *call)
+struct json_out *call_item(struct call *call)
 {
-	if (!call->list_is_open)
-		buffer_add_text(call->output, "{\"parameters\":{\"groups\":[");
+	if (!call->list_is_open) {
+		json_out_open(&call->output, NULL, '{');
+		json_out_open(&call->output, "parameters", '{');
+		json_out_open(&call->output, "groups", '[');
+	}
 	call->list_is_open = true;
-}
-
-struct buffer *call_item(struct call *call)
-{
-	open_list(call);
-	if (call->list_has_items)
-		buffer_add_text(call->output, ",");
-	call->list_has_items = true;
-	return call->output;
+	return &call->output;
 }
 
 bool call_is_full(const struct call *call)
 {
-	return buffer_length(call->output) >= BYTES_A_STEP;
+	return buffer_length(call->output.buffer) >= BYTES_A_STEP;
 }
 
 void call_pause(struct call *call)
 {
-	static const char ending[] = "]},\"continues\":true}";
-
 	if (!call->more)
 		return;
-	open_list(call);
-	buffer_add(call->output, ending, sizeof(ending));
-	call->list_is_open = call->list_has_items = false;
+	json_out_close(call_item(call), ']');
+	json_out_close(&call->output, '}');
+	json_out_flag(&call->output, "continues", true);
+	json_out_close(&call->output, '}');
+	end_message(call);
 }
 
-void call_end_list(struct call *call, json_t *fields)
+void call_end_list(struct call *call, const size_t *dropped)
 {
-	const char *key;
-	json_t *value;
-
-	open_list(call);
-	buffer_add_text(call->output, "]");
-	json_object_foreach(fields, key, value) {
-		buffer_printf(call->output, ",\"%s\":", key);
-		buffer_add_json(call->output, value);
-	}
-	buffer_add(call->output, "}}", sizeof("}}"));
-	json_decref(fields);
+	json_out_close(call_item(call), ']');
+	if (dropped)
+		json_out_number(&call->output, "dropped", *dropped);
+	json_out_close(&call->output, '}');
+	json_out_close(&call->output, '}');
+	end_message(call);
 	call->is_done = true;
 }

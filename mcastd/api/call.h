@@ -1,8 +1,9 @@
 /* One Varlink call: who made it, its replies, and the task that finishes it over several turns. */
 #pragma once
 
-#include "lib/buffer.h"
-#include "mcastd/daemon.h"
+#include "mcastd/json_out.h"
+#include "mcastd/loop.h"
+#include "mcastd/reload.h"
 
 /* A step ends at this many items or bytes, so that no call holds the loop or much memory. */
 #define ITEMS_A_STEP 32
@@ -15,6 +16,13 @@ struct caller {
 	bool is_privileged; /* root, or the daemon's own user */
 };
 
+/* What the methods act on. */
+struct service {
+	struct loop *loop;
+	struct setup *setup;
+	usec surveys_paid_at; /* limits how often ordinary users have the SA's tables read */
+};
+
 struct call;
 
 struct task {
@@ -24,12 +32,13 @@ struct task {
 };
 
 struct call {
-	struct daemon *daemon;
+	struct service *service;
+	struct core *core;
 	const struct caller *caller;
-	struct buffer *output;
+	struct json_out output;
 	json_t *parameters; /* only during the method's first function */
 	bool more, oneway;
-	bool is_done, list_is_open, list_has_items;
+	bool is_done, list_is_open;
 	const struct task *task;
 	void *state;
 	usec deadline;
@@ -37,6 +46,7 @@ struct call {
 
 /* Gives the call a task, and zeroed state that lasts as long as the call. */
 void *call_defer(struct call *call, const struct task *task, size_t state_size);
+usec call_now(const struct call *call);
 bool call_is_late(const struct call *call);
 
 /* These finish the call, and take PARAMETERS over. Those that fail return false. */
@@ -46,12 +56,12 @@ bool call_fail(struct call *call, const char *reason, const char *format, ...) P
 bool call_invalid(struct call *call, const char *reason, const char *detail);
 
 /*
- * An answer with a list of groups: write each item to the buffer that call_item returns. With
+ * An answer with a list of groups: write each item to what call_item returns. With
  * "more" a pause ends one message; without, the one message is sent in pieces.
  */
-struct buffer *call_item(struct call *call);
+struct json_out *call_item(struct call *call);
 bool call_is_full(const struct call *call);
 void call_pause(struct call *call);
 
-/* FIELDS, which may be NULL, are added beside the list. */
-void call_end_list(struct call *call, json_t *fields);
+/* DROPPED, unless it is NULL, is added beside the list. */
+void call_end_list(struct call *call, const size_t *dropped);

@@ -1,10 +1,5 @@
 #include "mcastd/api/checkup.h"
 
-#include "mcastd/core/diagnosis.h"
-#include "mcastd/core/holds/holds.h"
-#include "mcastd/core/member/table.h"
-#include "mcastd/core/topology.h"
-
 #include <stdarg.h>
 #include <stdio.h>
 
@@ -26,10 +21,10 @@ void finding_add(json_t *findings, enum level level, const char *subject, const 
 						  text_escape(raw, safe, sizeof(safe))));
 }
 
-static void check_partition(json_t *findings, const struct interface *interface)
+static void check_partition(json_t *findings, const struct interface_view *interface)
 {
-	const char *name = interface->link.name;
-	uint16_t pkey = interface->link.mapping.pkey;
+	const char *name = interface->link->name;
+	uint16_t pkey = interface->link->mapping.pkey;
 
 	if (interface->partition.full)
 		finding_add(findings, LEVEL_OK, name, "partition",
@@ -50,31 +45,40 @@ static void check_partition(json_t *findings, const struct interface *interface)
 /* Of the interface's joined groups: the first with the property, and their number. */
 struct sample {
 	const struct membership *first;
+	struct member_view view;
 	size_t count;
 };
 
 static void count_if(struct sample *sample, const struct membership *member, bool has_property)
 {
-	if (has_property && !sample->count++)
+	if (has_property && !sample->count++) {
 		sample->first = member;
+		sample->view = member_view(member);
+	}
+}
+
+static enum holder_kind kind_of_holder(const struct hold *hold)
+{
+	return holder_view(hold_view(hold).holder).identity->kind;
 }
 
 static void check_joined(json_t *findings, const struct core *core,
-			 const struct interface *interface)
+			 const struct interface_view *interface)
 {
 	struct sample slow = { 0 }, moved = { 0 }, controlled = { 0 };
-	const char *name = interface->link.name;
+	const char *name = interface->link->name;
 
-	FOR_EACH_MEMBER(member, core) {
-		double rate = rate_gbps(member->attachment.rate);
+	FOR_EACH_IN_CORE(membership, member, core) {
+		struct member_view view = member_view(member);
+		double rate = rate_gbps(view.attachment.rate);
 
-		if (member->key.interface != interface || !member->usable || !member->holds ||
-		    member->holds->holder->identity.kind == HOLDER_PROBES)
+		if (interface_view(view.interface).link != interface->link ||
+		    view.status.state != STATE_JOINED ||
+		    kind_of_holder(view.first_hold) == HOLDER_PROBES)
 			continue;
-		count_if(&slow, member, rate > 0 && rate < interface->port->facts.rate);
-		count_if(&moved, member,
-			 member->rejoins && !member->mlid_kept && !member_is_perishable(member));
-		count_if(&controlled, member, member->attachment.qkey & QKEY_CONTROLLED);
+		count_if(&slow, member, rate > 0 && rate < interface->port->rate);
+		count_if(&moved, member, view.rejoins && !view.mlid_kept && !view.is_perishable);
+		count_if(&controlled, member, view.attachment.qkey & QKEY_CONTROLLED);
 	}
 	if (slow.count)
 		finding_add(findings, LEVEL_WARNING, name, "slow-group",
@@ -82,10 +86,9 @@ static void check_joined(json_t *findings, const struct core *core,
 			    "to the "
 			    "group's rate (%zu such group%s): raise rate= in partitions.conf if "
 			    "every port allows",
-			    gid_format(member_mgid(slow.first)).text,
-			    rate_gbps(slow.first->attachment.rate), interface->port->facts.rate,
-			    slow.count, plural(slow.count));
-	if (moved.count && core->settings.mlid_mode != MLID_OFF)
+			    gid_format(&slow.view.mgid).text, rate_gbps(slow.view.attachment.rate),
+			    interface->port->rate, slow.count, plural(slow.count));
+	if (moved.count && core_settings(core)->mlid_mode != MLID_OFF)
 		finding_add(findings, LEVEL_WARNING, name, "mlids-not-kept",
 			    "%zu group%s, such as %s, got a new MLID at the last re-join: another "
 			    "program or "
@@ -96,17 +99,17 @@ static void check_joined(json_t *findings, const struct core *core,
 		finding_add(
 			findings, LEVEL_WARNING, name, "controlled-qkey",
 			"%s has the controlled Q_Key 0x%08x: a program needs CAP_NET_RAW to use it",
-			member_title(controlled.first).text, controlled.first->attachment.qkey);
+			member_title(controlled.first).text, controlled.view.attachment.qkey);
 }
 
 static void check_table(json_t *findings, const struct core *core,
-			const struct interface *interface, const struct sa_answers *answers)
+			const struct interface_view *interface, const struct survey_result *answers)
 {
 	unsigned capacity = answers->mlid_capacity
 				    ? (unsigned)smaller(answers->mlid_capacity, MLID_COUNT)
 				    : MLID_COUNT;
-	const struct settings *settings = &core->settings;
-	const char *name = interface->link.name;
+	const struct settings *settings = core_settings(core);
+	const char *name = interface->link->name;
 	size_t used, needed;
 
 	if (!answers->table) {
@@ -133,12 +136,13 @@ static void check_table(json_t *findings, const struct core *core,
 			    MLID_FIRST + needed - 1, MLID_FIRST + capacity - 1);
 }
 
-static bool check_sa(json_t *findings, const struct core *core, const struct interface *interface,
-		     const struct sa_answers *answers, enum level broken)
+static bool check_sa(json_t *findings, const struct core *core,
+		     const struct interface_view *interface, const struct survey_result *answers,
+		     enum level broken)
 {
 	const struct group_record *broadcast = &answers->broadcast;
 	const struct verdict *verdict = &answers->broadcast_verdict;
-	const char *name = interface->link.name;
+	const char *name = interface->link->name;
 
 	if (verdict->reason) {
 		finding_add(findings, broken, name, reason_name(verdict->reason), "%s",
@@ -146,7 +150,7 @@ static bool check_sa(json_t *findings, const struct core *core, const struct int
 		return false;
 	}
 	finding_add(findings, LEVEL_OK, name, "sa", "the SA at LID %u answers",
-		    interface->port->facts.sm_lid);
+		    interface->port->sm_lid);
 	finding_add(findings, LEVEL_OK, name, "broadcast-group",
 		    "broadcast group: %g Gb/s, MTU %u, Q_Key 0x%08x, SL %u",
 		    rate_gbps(broadcast->rate), mtu_bytes(broadcast->mtu), broadcast->qkey,
@@ -161,18 +165,20 @@ static bool check_sa(json_t *findings, const struct core *core, const struct int
 	return true;
 }
 
-bool checkup_interface(json_t *findings, const struct core *core, const struct interface *interface,
-		       const struct sa_answers *answers, enum level broken)
+bool checkup_interface(json_t *findings, const struct core *core,
+		       const struct survey_result *answers, enum level broken)
 {
-	const char *name = interface->link.name;
+	struct interface_view view = interface_view(answers->interface);
+	const struct interface_view *interface = &view;
+	const char *name = interface->link->name;
 	const struct port_facts *port;
 
-	if (interface->obstacle.reason) {
-		finding_add(findings, broken, name, reason_name(interface->obstacle.reason), "%s",
-			    interface->obstacle.detail);
+	if (interface->obstacle->reason) {
+		finding_add(findings, broken, name, reason_name(interface->obstacle->reason), "%s",
+			    interface->obstacle->detail);
 		return false;
 	}
-	port = &interface->port->facts;
+	port = interface->port;
 	finding_add(findings, LEVEL_OK, name, "port", "%s:%u is active at %g Gb/s (%ux), MTU %u%s",
 		    port->device, port->number, port->rate, port->lanes, port->mtu,
 		    port->is_roce ? "; RoCE has no SA to check" : "");
@@ -189,14 +195,14 @@ bool checkup_interface(json_t *findings, const struct core *core, const struct i
 	else if (!check_sa(findings, core, interface, answers, broken))
 		return false;
 	if (answers->probe_error) {
-		struct verdict verdict = diagnose_unready(&interface->link, port, !port->umad_error,
+		struct verdict verdict = diagnose_unready(interface->link, port, !port->umad_error,
 							  answers->probe_error);
 
 		finding_add(findings, broken, name, reason_name(verdict.reason), "%s",
 			    verdict.detail);
 		return false;
 	}
-	if (core->settings.mlid_mode == MLID_OFF)
+	if (core_settings(core)->mlid_mode == MLID_OFF)
 		finding_add(findings, LEVEL_WARNING, name, "mlids-not-kept",
 			    "with 'mlid = off', an SM restart cuts off programs that do not join "
 			    "again");
@@ -209,15 +215,16 @@ void checkup_groups(json_t *findings, const struct core *core, const char *name)
 {
 	struct sample samples[2][REASON_COUNT] = { 0 };
 
-	FOR_EACH_MEMBER(member, core) {
+	FOR_EACH_IN_CORE(membership, member, core) {
+		struct member_view view = member_view(member);
 		bool configured = false;
 
-		if (!member->shown_reason ||
-		    (*name && strcmp(name, member->key.interface->link.name) != 0))
+		if (!view.status.reason ||
+		    (*name && strcmp(name, interface_view(view.interface).link->name) != 0))
 			continue;
-		FOR_EACH_HOLD(hold, member)
-			configured |= hold->holder->identity.kind == HOLDER_CONFIG;
-		count_if(&samples[configured][member->shown_reason], member, true);
+		FOR_EACH_HOLD_FROM(hold, view.first_hold, next_of_member)
+			configured |= kind_of_holder(hold) == HOLDER_CONFIG;
+		count_if(&samples[configured][view.status.reason], member, true);
 	}
 	for (size_t configured = 0; configured < 2; configured++)
 		for (enum reason reason = 0; reason < REASON_COUNT; reason++) {
@@ -230,6 +237,6 @@ void checkup_groups(json_t *findings, const struct core *core, const char *name)
 					    configured ? "configured" : "requested",
 					    plural(sample->count), state_name(reason_state(reason)),
 					    member_title(sample->first).text,
-					    member_status(sample->first).detail);
+					    sample->view.status.detail);
 		}
 }

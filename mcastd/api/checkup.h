@@ -7,20 +7,12 @@
 
 enum level { LEVEL_OK, LEVEL_WARNING, LEVEL_FAULT };
 
-struct sa_answers {
-	struct verdict broadcast_verdict;
-	struct group_record broadcast;
-	const struct sa_table *table; /* NULL if it could not be read */
-	unsigned mlid_capacity; /* of the smallest switch; 0 if not known */
-	int probe_error;
-};
-
 void finding_add(json_t *findings, enum level level, const char *subject, const char *code,
 		 const char *format, ...) PRINTF_LIKE(5);
 
 /* Adds findings, with a failure at the level BROKEN. Returns whether the interface can serve. */
-bool checkup_interface(json_t *findings, const struct core *core, const struct interface *interface,
-		       const struct sa_answers *answers, enum level broken);
+bool checkup_interface(json_t *findings, const struct core *core,
+		       const struct survey_result *answers, enum level broken);
 
 /* Groups that are not joined, on the named interface or, with "", on all. */
 void checkup_groups(json_t *findings, const struct core *core, const char *name);

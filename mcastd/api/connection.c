@@ -11,7 +11,7 @@
 
 static void set_parked(struct connection *connection, bool parked)
 {
-	struct connection_list *list = &server_connections(connection->daemon)->parked;
+	struct connection_list *list = &connection->connections->parked;
 
 	if (parked && !connection->is_parked)
 		TAILQ_INSERT_TAIL(list, connection, parked_entry);
@@ -35,7 +35,7 @@ void connection_close(struct connection *connection)
 {
 	end_call(connection);
 	set_parked(connection, false);
-	TAILQ_REMOVE(&server_connections(connection->daemon)->all, connection, entry);
+	TAILQ_REMOVE(&connection->connections->all, connection, entry);
 	sd_event_source_disable_unref(connection->source);
 	buffer_clear(&connection->input);
 	buffer_clear(&connection->output);
@@ -46,9 +46,10 @@ static struct call *begin_call(struct connection *connection)
 {
 	connection->in_call = true;
 	connection->call = (struct call){
-		.daemon = connection->daemon,
+		.service = &connection->connections->service,
+		.core = connection->connections->service.setup->core,
 		.caller = &connection->caller,
-		.output = &connection->output,
+		.output.buffer = &connection->output,
 		.deadline = NEVER,
 	};
 	return &connection->call;
@@ -111,7 +112,7 @@ static void read_input(struct connection *connection)
 static bool is_ready(struct call *call)
 {
 	return !call->task->is_ready || call->task->is_ready(call) ||
-	       daemon_is_due(call->daemon, call->deadline);
+	       loop_is_due(call->service->loop, call->deadline);
 }
 
 static void work(struct connection *connection)
@@ -168,23 +169,23 @@ static int serve(sd_event_source *source, int fd, uint32_t events, void *context
 	return 0;
 }
 
-void connections_wake(struct daemon *daemon)
+void connections_wake(struct connections *connections)
 {
-	FOR_EACH_SAFE(connection, &server_connections(daemon)->parked, parked_entry)
+	FOR_EACH_SAFE(connection, &connections->parked, parked_entry)
 		if (is_ready(&connection->call)) {
 			set_parked(connection, false);
 			sd_event_source_set_io_events(connection->source, EPOLLOUT);
 		}
 }
 
-void connection_open(struct daemon *daemon, const struct caller *caller)
+void connection_open(struct connections *connections, const struct caller *caller)
 {
 	struct connection *connection = allocate(1, sizeof(*connection));
 
-	connection->daemon = daemon;
+	connection->connections = connections;
 	connection->caller = *caller;
-	connection->source =
-		daemon_watch(daemon, caller->socket, SD_EVENT_PRIORITY_NORMAL, serve, connection);
+	connection->source = loop_watch(connections->service.loop, caller->socket,
+					SD_EVENT_PRIORITY_NORMAL, serve, connection);
 	sd_event_source_set_io_fd_own(connection->source, true);
-	TAILQ_INSERT_TAIL(&server_connections(daemon)->all, connection, entry);
+	TAILQ_INSERT_TAIL(&connections->all, connection, entry);
 }

@@ -6,7 +6,7 @@
 struct connection {
 	TAILQ_ENTRY(connection) entry;
 	TAILQ_ENTRY(connection) parked_entry;
-	struct daemon *daemon;
+	struct connections *connections;
 	struct caller caller;
 	sd_event_source *source;
 	struct buffer input, output;
@@ -19,14 +19,13 @@ struct connection {
 TAILQ_HEAD(connection_list, connection);
 
 struct connections {
+	struct service service;
 	struct connection_list all, parked;
 };
 
-struct connections *server_connections(struct daemon *daemon);
-
 /* Takes the caller's socket over. */
-void connection_open(struct daemon *daemon, const struct caller *caller);
+void connection_open(struct connections *connections, const struct caller *caller);
 void connection_close(struct connection *connection);
 
 /* Gives a turn to each parked connection whose task has become ready. */
-void connections_wake(struct daemon *daemon);
+void connections_wake(struct connections *connections);

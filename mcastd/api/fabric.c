@@ -2,10 +2,6 @@
 #include "mcastd/api/methods.h"
 #include "mcastd/api/parameters.h"
 #include "mcastd/api/rights.h"
-#include "mcastd/core/diagnosis.h"
-#include "mcastd/core/holds/choice.h"
-#include "mcastd/core/sa/table.h"
-#include "mcastd/core/topology.h"
 #include "mcastd/edge/host.h"
 
 #define PATIENCE (8 * SECOND)
@@ -13,7 +9,7 @@
 /* A reader that stalls must not keep an old table in memory for good. */
 #define TABLES_KEPT_MAX 16
 
-struct survey {
+struct reading {
 	uint32_t port_id;
 	usec asked_at;
 	struct sa_table *table;
@@ -24,22 +20,21 @@ static unsigned tables_kept;
 
 static enum table_status fetch(struct call *call)
 {
-	const struct survey *survey = call->state;
-	struct core *core = &call->daemon->core;
-	struct port *port = port_find(core, survey->port_id);
-	uint32_t before = core->last_query;
-	enum table_status status = port ? table_fetch(core, port, survey->asked_at) : TABLE_FAILED;
+	const struct reading *reading = call->state;
+	enum table_status status =
+		core_fetch_table(call->core, reading->port_id, reading->asked_at);
 
-	if (core->last_query != before)
-		call->daemon->wake_at = core->now; /* so that the request goes out */
+	if (core_has_news(call->core))
+		loop_wake_at(call->service->loop,
+			     call_now(call)); /* so that the request goes out */
 	return status;
 }
 
 static bool has_table(struct call *call)
 {
-	const struct survey *survey = call->state;
+	const struct reading *reading = call->state;
 
-	return survey->table || fetch(call) != TABLE_PENDING;
+	return reading->table || fetch(call) != TABLE_PENDING;
 }
 
 static void add_record(struct call *call, const struct group_record *record)
@@ -54,85 +49,84 @@ static void add_record(struct call *call, const struct group_record *record)
 		"qkey", json_sprintf("0x%08x", record->qkey), "mtu", mtu_bytes(record->mtu), "rate",
 		rate_gbps(record->rate), "sl", record->sl);
 
-	buffer_add_json(call_item(call), json);
-	json_decref(json);
+	json_out_tree(call_item(call), NULL, json);
 }
 
 static bool take_table(struct call *call)
 {
-	struct survey *survey = call->state;
-	const struct port *port = port_find(&call->daemon->core, survey->port_id);
+	struct reading *reading = call->state;
+	const struct port_facts *port = core_next_port(call->core, NULL);
 
+	while (port && port->id != reading->port_id)
+		port = core_next_port(call->core, port);
 	if (!port)
 		return call_fail(call, "port-down", "the adapter has gone");
 	if (fetch(call) != TABLE_READY)
-		return call_fail(call, "sa-timeout", "%s", diagnose_silence(&port->facts).detail);
+		return call_fail(call, "sa-timeout", "%s", diagnose_silence(port).detail);
 	if (tables_kept >= TABLES_KEPT_MAX && !call->caller->is_privileged)
 		return call_fail(call, "too-many-connections",
 				 "%u clients are reading the fabric's "
 				 "groups already: try again",
 				 tables_kept);
 	tables_kept++;
-	survey->table = port->table;
-	survey->table->users++;
+	reading->table = core_take_table(call->core, port->id);
 	return true;
 }
 
 static void send_records(struct call *call)
 {
-	struct survey *survey = call->state;
+	struct reading *reading = call->state;
 
-	if (!survey->table)
+	if (!reading->table)
 		take_table(call);
-	if (!survey->table)
+	if (!reading->table)
 		return;
-	for (int i = 0; i < ITEMS_A_STEP && survey->next < survey->table->count; i++)
-		add_record(call, &survey->table->records[survey->next++]);
-	if (survey->next < survey->table->count)
+	for (int i = 0; i < ITEMS_A_STEP && reading->next < reading->table->count; i++)
+		add_record(call, &reading->table->records[reading->next++]);
+	if (reading->next < reading->table->count)
 		call_pause(call);
 	else
 		call_end_list(call, NULL);
 }
 
-static void end_survey(struct call *call)
+static void end_reading(struct call *call)
 {
-	struct survey *survey = call->state;
+	struct reading *reading = call->state;
 
-	tables_kept -= survey->table != NULL;
-	table_release(survey->table);
+	tables_kept -= reading->table != NULL;
+	table_release(reading->table);
 }
 
 void method_fabric(struct call *call)
 {
-	static const struct task task = { has_table, send_records, end_survey };
-	struct core *core = &call->daemon->core;
+	static const struct task task = { has_table, send_records, end_reading };
 	struct terms terms = { 0 };
-	const struct port *port;
+	struct interface_view view = { 0 };
 	struct choice choice;
 
 	if (!parameter_terms(call, &terms) || !rights_check_survey(call))
 		return;
-	host_refresh(call->daemon);
-	choice = choose_interface(core, &terms, NULL);
-	port = choice.kind == CHOICE_FOUND ? choice.interface->port : NULL;
+	host_refresh(call->service->setup->host);
+	choice = core_choose(call->core, &terms);
+	if (choice.kind == CHOICE_FOUND)
+		view = interface_view(choice.interface);
 	if (choice.kind == CHOICE_AMBIGUOUS) {
 		call_invalid(call, "ambiguous-choice", choice.why.detail);
 	} else if (choice.kind != CHOICE_FOUND) {
 		call_fail(call, reason_name(choice.why.reason), "%s", choice.why.detail);
-	} else if (interface_is_roce(choice.interface)) {
+	} else if (link_is_roce(view.link)) {
 		call_fail(call, "refused", "%s: RoCE has no SA that could list the fabric's groups",
-			  choice.interface->link.name);
-	} else if (!port || port->facts.state != PORT_ACTIVE) {
-		call_fail(call, reason_name(choice.interface->obstacle.reason), "%s",
-			  choice.interface->obstacle.detail);
-	} else if (port->facts.umad_error) {
+			  view.link->name);
+	} else if (!view.port || view.port->state != PORT_ACTIVE) {
+		call_fail(call, reason_name(view.obstacle->reason), "%s", view.obstacle->detail);
+	} else if (view.port->umad_error) {
 		call_fail(call, "refused",
 			  "the daemon cannot ask the SA, as it cannot open umad (%s): see "
 			  "'mcastctl doctor'",
-			  strerror(port->facts.umad_error));
+			  strerror(view.port->umad_error));
 	} else {
-		*(struct survey *)call_defer(call, &task, sizeof(struct survey)) =
-			(struct survey){ .port_id = port->facts.id, .asked_at = core->now };
-		call->deadline = core->now + PATIENCE;
+		*(struct reading *)call_defer(call, &task, sizeof(struct reading)) =
+			(struct reading){ .port_id = view.port->id, .asked_at = call_now(call) };
+		call->deadline = call_now(call) + PATIENCE;
 	}
 }

@@ -1,9 +1,5 @@
 #include "mcastd/api/filter.h"
 
-#include "mcastd/core/holds/holds.h"
-#include "mcastd/core/member/table.h"
-#include "mcastd/core/topology.h"
-
 struct span {
 	struct address first, last;
 };
@@ -62,31 +58,38 @@ static bool has(const struct filter *filter, struct address address)
 		       compare_with_span);
 }
 
-static bool matches_address(const struct filter *filter, const struct membership *member)
+static bool matches_address(const struct filter *filter, const struct member_view *member,
+			    const struct link_facts *link)
 {
-	const struct gid *mgid = member_mgid(member);
-	struct mgid_meaning meaning = mgid_decode(mgid);
+	struct mgid_meaning meaning = mgid_decode(&member->mgid);
 
-	if (!filter->span_count || has(filter, (struct address){ ADDRESS_MGID, *mgid }))
+	if (!filter->span_count || has(filter, (struct address){ ADDRESS_MGID, member->mgid }))
 		return true;
-	if (meaning.has_address && !interface_is_roce(member->key.interface) &&
+	if (meaning.has_address && !link_is_roce(link) &&
 	    has(filter,
 		meaning.address.kind == ADDRESS_IPV6 ? low_bits(meaning.address) : meaning.address))
 		return true;
-	if (!member->assignment)
-		FOR_EACH_HOLD(hold, member)
-			if (has(filter, hold->address))
+	if (!member->is_job_assigned)
+		FOR_EACH_HOLD_FROM(hold, member->first_hold, next_of_member)
+			if (has(filter, *hold_view(hold).address))
 				return true;
 	return false;
 }
 
-bool filter_matches(const struct filter *filter, const struct membership *member)
+bool filter_matches(const struct filter *filter, const struct member_view *member,
+		    const struct link_facts *link)
 {
-	const struct link_facts *link = &member->key.interface->link;
 	const struct terms *terms = &filter->terms;
 
 	return (!*terms->interface || !strcmp(terms->interface, link->name)) &&
 	       (!terms->pkey || terms->pkey == link->mapping.pkey) &&
-	       (!terms->space || terms->space == member->key.space) &&
-	       matches_address(filter, member);
+	       (!terms->space || terms->space == member->space) &&
+	       matches_address(filter, member, link);
+}
+
+bool filter_test(const struct membership *member, const void *filter)
+{
+	struct member_view view = member_view(member);
+
+	return filter_matches(filter, &view, interface_view(view.interface).link);
 }

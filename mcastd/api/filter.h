@@ -11,4 +11,6 @@ struct filter {
 
 void filter_set_ranges(struct filter *filter, const struct range *ranges, size_t count);
 void filter_free(struct filter *filter);
-bool filter_matches(const struct filter *filter, const struct membership *member);
+bool filter_matches(const struct filter *filter, const struct member_view *member,
+		    const struct link_facts *link);
+member_test filter_test;

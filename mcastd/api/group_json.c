@@ -1,14 +1,12 @@
 #include "mcastd/api/group_json.h"
 
-#include "mcastd/core/holds/holds.h"
-#include "mcastd/core/topology.h"
-
 /* How much of a group's list of holders is shown. Each rank of a job gets the shorter one. */
 #define HOLDS_BYTES_MAX (16 << 10)
 #define HOLDS_BYTES_IN_REPLY 512
 
-struct view {
-	const struct membership *member;
+struct subject {
+	struct member_view member;
+	struct interface_view interface;
 	const struct address *address;
 	const struct hold *hold; /* NULL if it has none */
 	struct status status;
@@ -16,185 +14,184 @@ struct view {
 	size_t holds_bytes;
 };
 
-static void add_string(struct buffer *out, const char *text)
+static bool is_joined(const struct subject *subject)
 {
-	char safe[2048];
-
-	if (!text_is_printable(text))
-		text = text_escape(text, safe, sizeof(safe));
-	buffer_add(out, "\"", 1);
-	while (*text) {
-		size_t plain = strcspn(text, "\"\\");
-
-		buffer_add(out, text, plain);
-		text += plain;
-		if (*text)
-			buffer_printf(out, "\\%c", *text++);
-	}
-	buffer_add(out, "\"", 1);
+	return subject->status.state == STATE_JOINED;
 }
 
-/* KEY comes with its comma, quotes and colon. */
-static void add_text(struct buffer *out, const char *key, const char *text)
+static void add_number_if(struct json_out *out, const char *key, bool is_known, uint64_t number)
 {
-	buffer_add_text(out, key);
-	if (text && *text)
-		add_string(out, text);
+	if (is_known)
+		json_out_number(out, key, number);
 	else
-		buffer_add_text(out, "null");
+		json_out_null(out, key);
 }
 
-static void add_identity(struct buffer *out, const struct view *view)
+static void add_hex_if(struct json_out *out, const char *key, bool is_known, uint32_t number,
+		       int digits)
 {
-	const struct membership *member = view->member;
-	const struct interface *interface = member->key.interface;
-	const struct gid *mgid =
-		member->key.is_job_assigned && !member->usable ? NULL : member_mgid(member);
-	struct address_text mgid_text = mgid ? gid_format(mgid) : (struct address_text){ "" };
-	bool is_known = interface->link.index || view->address->kind == ADDRESS_MGID;
-
-	add_text(out, "{\"group\":",
-		 member->key.is_job_assigned ? mgid_text.text : address_format(view->address).text);
-	add_text(out, ",\"interface\":", interface->link.name);
-	add_text(out, ",\"space\":", space_name(member->key.space));
-	add_text(out, ",\"state\":", state_name(view->status.state));
-	add_text(out, ",\"reason\":",
-		 view->unmet && !view->status.reason ? "timeout"
-						     : reason_name(view->status.reason));
-	add_text(out, ",\"detail\":", view->status.detail);
-	add_text(out, ",\"mgid\":", is_known ? mgid_text.text : NULL);
+	if (is_known)
+		json_out_hex(out, key, number, digits);
+	else
+		json_out_null(out, key);
 }
 
-static void add_attachment(struct buffer *out, const struct membership *member, bool joined)
+static void add_identity(struct json_out *out, const struct subject *subject)
 {
-	const struct attachment *attachment = &member->attachment;
-	const struct interface *interface = member->key.interface;
-	bool is_roce = interface_is_roce(interface);
-	unsigned mtu = joined && is_roce ? interface->port->facts.mtu : mtu_bytes(attachment->mtu);
+	const struct member_view *member = &subject->member;
+	bool has_mgid = !member->is_job_assigned || member->status.state == STATE_JOINED;
+	struct address_text mgid =
+		has_mgid ? gid_format(&member->mgid) : (struct address_text){ "" };
+	bool is_mapped = subject->interface.link->index || subject->address->kind == ADDRESS_MGID;
+	struct status status = subject->status;
+
+	json_out_text(out, "group",
+		      member->is_job_assigned ? mgid.text : address_format(subject->address).text);
+	json_out_text(out, "interface", subject->interface.link->name);
+	json_out_text(out, "space", space_name(member->space));
+	json_out_text(out, "state", state_name(status.state));
+	json_out_text(out, "reason",
+		      subject->unmet && !status.reason ? "timeout" : reason_name(status.reason));
+	json_out_text(out, "detail", status.detail);
+	json_out_text(out, "mgid", is_mapped ? mgid.text : NULL);
+}
+
+static void add_attachment(struct json_out *out, const struct subject *subject)
+{
+	const struct attachment *attachment = &subject->member.attachment;
+	const struct interface_view *interface = &subject->interface;
+	bool joined = is_joined(subject), is_roce = link_is_roce(interface->link);
+	unsigned mtu = joined && is_roce ? interface->port->mtu : mtu_bytes(attachment->mtu);
 	unsigned tenths = (unsigned)(rate_gbps(attachment->rate) * 10);
 
-	if (joined && !is_roce)
-		buffer_printf(out, ",\"mlid\":\"0x%04x\"", attachment->mlid);
+	add_hex_if(out, "mlid", joined && !is_roce, attachment->mlid, 4);
+	add_hex_if(out, "pkey", interface->link->index || interface->wanted_pkey,
+		   interface->link->mapping.pkey, 4);
+	add_hex_if(out, "qkey", joined, attachment->qkey, 8);
+	add_number_if(out, "sl", joined, attachment->sl);
+	add_number_if(out, "mtu", joined && mtu, mtu);
+	if (joined && tenths % 10)
+		json_out_decimal(out, "rate", tenths, 1);
 	else
-		buffer_add_text(out, ",\"mlid\":null");
-	if (interface->link.index || interface->wanted_pkey)
-		buffer_printf(out, ",\"pkey\":\"0x%04x\"", interface->link.mapping.pkey);
-	else
-		buffer_add_text(out, ",\"pkey\":null");
-	if (!joined) {
-		buffer_add_text(out, ",\"qkey\":null,\"sl\":null,\"mtu\":null,\"rate\":null");
-		return;
-	}
-	buffer_printf(out, ",\"qkey\":\"0x%08x\",\"sl\":%u,\"mtu\":", attachment->qkey,
-		      attachment->sl);
-	if (mtu)
-		buffer_printf(out, "%u", mtu);
-	else
-		buffer_add_text(out, "null");
-	if (tenths)
-		buffer_printf(out, ",\"rate\":%u%s", tenths / 10, tenths % 10 ? ".5" : "");
-	else
-		buffer_add_text(out, ",\"rate\":null");
+		add_number_if(out, "rate", joined && tenths, tenths / 10);
 }
 
-static bool is_first_of_its_holder(const struct hold *hold, const struct hold *withdrawn)
+static bool is_first_of_its_holder(const struct hold *first, const struct hold *hold,
+				   const struct hold *withdrawn)
 {
-	const struct hold *first = hold->member->holds;
+	const struct holder *holder = hold_view(hold).holder;
 
-	while (first && (first == withdrawn || first->holder != hold->holder))
-		first = first->next_of_member;
-	return first == hold;
+	FOR_EACH_HOLD_FROM(other, first, next_of_member)
+		if (other != withdrawn && hold_view(other).holder == holder)
+			return other == hold;
+	return false;
 }
 
-static void add_holds(struct buffer *out, const struct view *view, bool joined)
+static void add_holds(struct json_out *out, const struct subject *subject)
 {
-	const struct membership *member = view->member;
-	const struct hold *withdrawn =
-		view->unmet && view->hold && view->hold->provisional ? view->hold : NULL;
-	const struct partition *partition = &member->key.interface->partition;
-	const char *separator = "";
+	bool is_withdrawn =
+		subject->unmet && subject->hold && hold_view(subject->hold).is_provisional;
+	const struct hold *first = subject->member.first_hold;
 	size_t limit, omitted = 0;
-	bool send_only = member->holds;
 
-	FOR_EACH_HOLD(hold, member)
-		send_only &= hold->selection->terms.send_only;
-	add_text(out, ",\"membership\":",
-		 !partition->present ? NULL
-		 : partition->full   ? "full"
-				     : "limited");
-	buffer_printf(out, ",\"sendOnly\":%s,\"generation\":%u,\"holds\":[",
-		      (joined ? member->send_only : send_only) ? "true" : "false",
-		      member->generation);
-	limit = buffer_length(out) + view->holds_bytes;
-	FOR_EACH_HOLD(hold, member) {
-		if (buffer_length(out) > limit) {
+	json_out_open(out, "holds", '[');
+	limit = buffer_length(out->buffer) + subject->holds_bytes;
+	FOR_EACH_HOLD_FROM(hold, first, next_of_member) {
+		if (buffer_length(out->buffer) > limit)
 			omitted++;
-		} else if (is_first_of_its_holder(hold, withdrawn)) {
-			add_text(out, separator, hold->holder->label);
-			separator = ",";
-		}
+		else if (is_first_of_its_holder(first, hold, is_withdrawn ? subject->hold : NULL))
+			json_out_text(out, NULL, holder_view(hold_view(hold).holder).label);
 	}
-	buffer_add_text(out, "]");
+	json_out_close(out, ']');
 	if (omitted)
-		buffer_printf(out, ",\"moreHolds\":%zu", omitted);
+		json_out_number(out, "moreHolds", omitted);
 }
 
-static void add_extras(struct buffer *out, const struct view *view, bool joined)
+static bool is_send_only(const struct subject *subject)
 {
-	const struct membership *member = view->member;
-	const struct interface *interface = member->key.interface;
-
-	add_text(out, ",\"device\":", interface->port ? interface->port->facts.device : NULL);
-	if (joined)
-		buffer_printf(out, ",\"port\":%u,\"pkeyIndex\":%u,\"gidIndex\":%u",
-			      interface->port->facts.number, interface->partition.index,
-			      member->attachment.gid_index);
-	else if (interface->port)
-		buffer_printf(out, ",\"port\":%u,\"pkeyIndex\":null,\"gidIndex\":null",
-			      interface->port->facts.number);
-	else
-		buffer_add_text(out, ",\"port\":null,\"pkeyIndex\":null,\"gidIndex\":null");
-	if (view->hold && view->hold->selection->terms.job)
-		buffer_printf(out, ",\"index\":%u", view->hold->index);
-	if (member->rejoins)
-		buffer_printf(out, ",\"rejoins\":%u,\"mlidKept\":%s,\"lastOutage\":%u.%03u",
-			      member->rejoins, member->mlid_kept ? "true" : "false",
-			      member->outage_ms / 1000, member->outage_ms % 1000);
-	else
-		buffer_add_text(out, ",\"rejoins\":0,\"mlidKept\":null,\"lastOutage\":null");
-	buffer_add_text(out, view->unmet ? ",\"unmet\":true}" : "}");
+	if (is_joined(subject))
+		return subject->member.send_only;
+	FOR_EACH_HOLD_FROM(hold, subject->member.first_hold, next_of_member)
+		if (!hold_view(hold).terms->send_only)
+			return false;
+	return subject->member.first_hold;
 }
 
-static void add_view(struct buffer *out, const struct view *view)
+static void add_place(struct json_out *out, const struct subject *subject)
 {
-	bool joined = view->status.state == STATE_JOINED;
+	const struct port_facts *port = subject->interface.port;
 
-	add_identity(out, view);
-	add_attachment(out, view->member, joined);
-	add_holds(out, view, joined);
-	add_extras(out, view, joined);
+	json_out_text(out, "device", port ? port->device : NULL);
+	add_number_if(out, "port", port, port ? port->number : 0);
+	add_number_if(out, "pkeyIndex", is_joined(subject), subject->interface.partition.index);
+	add_number_if(out, "gidIndex", is_joined(subject), subject->member.attachment.gid_index);
+	if (subject->hold && hold_view(subject->hold).terms->job)
+		json_out_number(out, "index", hold_view(subject->hold).index);
 }
 
-void group_json(struct buffer *out, const struct membership *member)
+static void add_history(struct json_out *out, const struct member_view *member)
 {
-	const struct hold *hold = member->holds;
-
-	add_view(out, &(struct view){ member, hold ? &hold->address : &member->address, hold,
-				      member_status(member), false, HOLDS_BYTES_MAX });
+	json_out_number(out, "rejoins", member->rejoins);
+	if (member->rejoins) {
+		json_out_flag(out, "mlidKept", member->mlid_kept);
+		json_out_decimal(out, "lastOutage", member->outage_ms, 3);
+	} else {
+		json_out_null(out, "mlidKept");
+		json_out_null(out, "lastOutage");
+	}
 }
 
-void hold_json(struct buffer *out, const struct hold *hold, struct status status, bool unmet)
+static void add_subject(struct json_out *out, struct subject *subject)
 {
-	add_view(out, &(struct view){ hold->member, &hold->address, hold, status, unmet,
-				      HOLDS_BYTES_IN_REPLY });
+	const struct partition *partition = &subject->interface.partition;
+
+	subject->interface = interface_view(subject->member.interface);
+	json_out_open(out, NULL, '{');
+	add_identity(out, subject);
+	add_attachment(out, subject);
+	json_out_text(out, "membership",
+		      !partition->present ? NULL
+		      : partition->full	  ? "full"
+					  : "limited");
+	json_out_flag(out, "sendOnly", is_send_only(subject));
+	json_out_number(out, "generation", subject->member.generation);
+	add_holds(out, subject);
+	add_place(out, subject);
+	add_history(out, &subject->member);
+	if (subject->unmet)
+		json_out_flag(out, "unmet", true);
+	json_out_close(out, '}');
 }
 
-void dropped_hold_json(struct buffer *out, const struct selection *selection,
-		       const struct address *address)
+void group_json(struct json_out *out, const struct membership *member)
 {
-	struct membership member = { .key = selection_key(selection, address) };
+	struct subject subject = { .member = member_view(member), .holds_bytes = HOLDS_BYTES_MAX };
+
+	subject.hold = subject.member.first_hold;
+	subject.address = subject.hold ? hold_view(subject.hold).address : &subject.member.address;
+	subject.status = subject.member.status;
+	add_subject(out, &subject);
+}
+
+void hold_json(struct json_out *out, const struct hold *hold, struct status status, bool unmet)
+{
+	struct hold_view view = hold_view(hold);
+
+	add_subject(out, &(struct subject){ .member = member_view(view.member),
+					    .address = view.address,
+					    .hold = hold,
+					    .status = status,
+					    .unmet = unmet,
+					    .holds_bytes = HOLDS_BYTES_IN_REPLY });
+}
+
+void dropped_hold_json(struct json_out *out, const struct member_view *member)
+{
 	struct status status = { STATE_LEFT, REASON_NONE,
 				 "the hold was dropped before the group was joined" };
 
-	add_view(out, &(struct view){ &member, address, NULL, status, true, 0 });
+	add_subject(out, &(struct subject){ .member = *member,
+					    .address = &member->address,
+					    .status = status,
+					    .unmet = true });
 }

@@ -1,14 +1,13 @@
-/* A membership as JSON. It is printed directly: jansson would cost more than the join does. */
+/* A membership as JSON. */
 #pragma once
 
-#include "lib/buffer.h"
-#include "mcastd/core/member/table.h"
+#include "mcastd/core/core.h"
+#include "mcastd/json_out.h"
 
-void group_json(struct buffer *out, const struct membership *member);
+void group_json(struct json_out *out, const struct membership *member);
 
 /* As one hold sees it: in its spelling, and with STATUS. */
-void hold_json(struct buffer *out, const struct hold *hold, struct status status, bool unmet);
+void hold_json(struct json_out *out, const struct hold *hold, struct status status, bool unmet);
 
 /* For a hold that was dropped while a Join waited for it. */
-void dropped_hold_json(struct buffer *out, const struct selection *selection,
-		       const struct address *address);
+void dropped_hold_json(struct json_out *out, const struct member_view *member);

@@ -1,40 +1,30 @@
 /* Alloc, Lookup and Release: a job's groups are held all together or not at all. */
 #include "mcastd/api/group_json.h"
+#include "mcastd/api/holding.h"
 #include "mcastd/api/leave.h"
 #include "mcastd/api/methods.h"
 #include "mcastd/api/parameters.h"
-#include "mcastd/api/request.h"
-#include "mcastd/core/holds/holds.h"
-#include "mcastd/state/journal.h"
-#include "mcastd/wants.h"
 
 #define USUAL_TTL_SECONDS 86400
 #define TTL_SECONDS_MAX (10 * 365 * 86400)
 
-static struct hold *job_hold(const struct call *call, size_t index)
+static bool is_met(const struct holding *holding, const struct hold *hold)
 {
-	return request_hold_at(call, (struct place){ index, 0 });
-}
-
-static bool is_met(const struct call *call, const struct hold *hold)
-{
-	const struct request *request = call->state;
-
-	return hold && (request->no_wait || hold_status(hold).state == STATE_JOINED);
+	return hold && (holding->no_wait || hold_status(hold).state == STATE_JOINED);
 }
 
 /* The group that decides a failure, or else the first that is waited for, or else the count. */
 static size_t first_unmet(const struct call *call)
 {
-	const struct request *request = call->state;
-	size_t waiting = request->part_count;
+	const struct holding *holding = call->state;
+	size_t waiting = request_pending(holding->request);
 
-	for (size_t i = request->part_count; i-- > 0;) {
-		const struct hold *hold = job_hold(call, i);
+	for (size_t i = waiting; i-- > 0;) {
+		const struct hold *hold = request_peek(holding->request, i);
 
-		if (is_met(call, hold))
+		if (is_met(holding, hold))
 			continue;
-		if (request_is_settled(call, hold))
+		if (holding_is_settled(call, hold))
 			return i;
 		waiting = i;
 	}
@@ -43,96 +33,84 @@ static size_t first_unmet(const struct call *call)
 
 static bool is_decided(struct call *call)
 {
-	const struct request *request = call->state;
+	const struct holding *holding = call->state;
 	size_t unmet = first_unmet(call);
 
-	return unmet == request->part_count || request_is_settled(call, job_hold(call, unmet));
+	return unmet == request_pending(holding->request) ||
+	       holding_is_settled(call, request_peek(holding->request, unmet));
 }
 
-static bool commit(struct call *call)
+static void commit(struct call *call)
 {
-	struct request *request = call->state;
-	struct holder *holder = job_hold(call, 0)->holder;
-	usec old_expiry = holder->expires_at;
-	bool was_provisional[JOB_GROUPS_MAX];
+	const struct holding *holding = call->state;
 	struct cause cause;
 
-	for (size_t i = 0; i < request->part_count; i++) {
-		was_provisional[i] = job_hold(call, i)->provisional;
-		job_hold(call, i)->provisional = false;
+	if (!request_commit(holding->request, holding->ttl ? call_now(call) + holding->ttl : NEVER,
+			    &cause)) {
+		call_fail(call, "cannot-save", "%s", cause.text);
+		return;
 	}
-	holder_expire_at(&call->daemon->core, holder,
-			 request->ttl ? call->daemon->core.now + request->ttl : NEVER);
-	if (journal_save_holder(call->daemon, holder, &cause))
-		return true;
-	holder_expire_at(&call->daemon->core, holder, old_expiry);
-	for (size_t i = request->part_count; i-- > 0;)
-		job_hold(call, i)->provisional = was_provisional[i];
-	return call_fail(call, "cannot-save", "%s", cause.text);
+	while (request_pending(holding->request)) {
+		const struct hold *hold = request_peek(holding->request, 0);
+
+		request_settle_next(holding->request, true);
+		hold_json(call_item(call), hold, hold_status(hold), false);
+	}
+	call_end_list(call, NULL);
 }
 
 static void decide(struct call *call)
 {
-	struct request *request = call->state;
+	const struct holding *holding = call->state;
 	size_t unmet = first_unmet(call);
-	const struct hold *hold = unmet < request->part_count ? job_hold(call, unmet) : NULL;
+	const struct hold *hold;
+	struct status status;
 
-	if (hold) {
-		struct status status = request_last_status(call, hold);
-
-		call_fail(call, status.reason ? reason_name(status.reason) : "timeout", "%s",
-			  status.detail);
-	} else if (unmet < request->part_count) {
-		call_fail(call, "timeout", "the job was released before its groups were joined");
-	} else if (commit(call)) {
-		for (size_t i = 0; i < request->part_count; i++) {
-			request_settle_next(call, true);
-			hold = job_hold(call, i);
-			hold_json(call_item(call), hold, hold_status(hold), false);
-		}
-		call_end_list(call, NULL);
+	if (unmet == request_pending(holding->request)) {
+		commit(call);
+		return;
 	}
-}
-
-static bool is_same_kind(enum job_kind a, enum job_kind b)
-{
-	return a == b || (job_kind_is_assigned(a) && job_kind_is_assigned(b));
+	hold = request_peek(holding->request, unmet);
+	if (!hold) {
+		call_fail(call, "timeout", "the job was released before its groups were joined");
+		return;
+	}
+	status = holding_last_status(call, hold);
+	call_fail(call, status.reason ? reason_name(status.reason) : "timeout", "%s",
+		  status.detail);
 }
 
 /* Replacing a running job's groups would cut it off. */
-static bool check_compatible(struct call *call)
+static bool check_compatible(struct call *call, const struct request *request, const char *job)
 {
-	const struct request *request = call->state;
-	const struct holder *holder = holder_find(&call->daemon->core, &request->who);
-	const struct hold *hold = holder ? TAILQ_FIRST(&holder->holds) : NULL;
-	const struct selection *selection = request->parts[0].selection;
+	const struct hold *conflict = request_conflict(request);
+	struct hold_view hold;
+	const char *interface;
 
-	if (!hold || (is_same_kind(hold->selection->terms.job, selection->terms.job) &&
-		      hold->selection->interface == selection->interface &&
-		      hold->selection->terms.space == selection->terms.space))
+	if (!conflict)
 		return true;
+	hold = hold_view(conflict);
+	interface = interface_view(member_view(hold.member).interface).link->name;
 	return call_fail(call, "job-exists",
 			 "job '%s' already has %s groups in the %s space on %s: "
 			 "release it first, or ask for the same",
-			 request->who.name, job_kind_name(hold->selection->terms.job),
-			 space_name(hold->selection->terms.space),
-			 *hold->selection->interface->link.name
-				 ? hold->selection->interface->link.name
-				 : "another interface");
+			 job, job_kind_name(hold.terms->job), space_name(hold.terms->space),
+			 *interface ? interface : "another interface");
 }
 
-/* A renewal covers all of the job's groups, whether or not it repeats their number. */
-static size_t present_count(const struct call *call)
+/* Fills in the holder's firm holds by their index, and returns how many places that takes. */
+static size_t index_holds(const struct holder *holder, const struct hold *holds[JOB_GROUPS_MAX])
 {
-	const struct request *request = call->state;
-	const struct holder *holder = holder_find(&call->daemon->core, &request->who);
-	const struct hold *hold;
 	size_t count = 0;
 
-	if (holder)
-		TAILQ_FOREACH(hold, &holder->holds, entry)
-			if (!hold->provisional)
-				count = larger(count, hold->index + 1U);
+	FOR_EACH_HOLD_FROM(hold, holder ? holder_view(holder).first_hold : NULL, next_of_holder) {
+		struct hold_view view = hold_view(hold);
+
+		if (view.is_provisional)
+			continue;
+		holds[view.index] = hold;
+		count = larger(count, view.index + 1U);
+	}
 	return count;
 }
 
@@ -155,10 +133,11 @@ static bool read_kind(struct call *call, struct terms *terms)
 
 void method_alloc(struct call *call)
 {
-	static const struct task task = { is_decided, decide, request_end };
+	static const struct task task = { is_decided, decide, holding_end };
+	const struct hold *present[JOB_GROUPS_MAX];
 	struct terms terms = { .space = SPACE_UDP };
 	struct range ranges[JOB_GROUPS_MAX];
-	struct request *request;
+	struct holding *holding;
 	struct identity job;
 	uint32_t count = 1, ttl = 0;
 
@@ -166,36 +145,39 @@ void method_alloc(struct call *call)
 	    !parameter_number(call, "count", 1, JOB_GROUPS_MAX, &count) ||
 	    !parameter_number(call, "ttl", 1, TTL_SECONDS_MAX, &ttl))
 		return;
-	request = request_begin(call, &task, job, &terms);
-	if (!request || !read_kind(call, &terms))
+	holding = holding_begin(call, &task, &job, &terms);
+	if (!holding || !read_kind(call, &terms))
 		return;
-	if (!ttl && call->caller->uid && request->who.kind == HOLDER_JOB)
+	if (!ttl && call->caller->uid && job.kind == HOLDER_JOB)
 		ttl = USUAL_TTL_SECONDS;
-	request->ttl = ttl * SECOND;
-	count = (uint32_t)larger(count, present_count(call));
+	holding->ttl = ttl * SECOND;
+	/* A renewal covers all of the job's groups, whether or not it repeats their number. */
+	count = (uint32_t)larger(count, index_holds(core_find_holder(call->core, &job), present));
 	for (unsigned i = 0; i < count; i++)
 		ranges[i] = (struct range){ job_address(job.uid, job.name, i, terms.job), 1 };
-	if (request_choose(call, &terms, ranges, count) && check_compatible(call) &&
-	    request_hold(call) && request->no_wait)
+	if (holding_choose(call, &job, &terms, ranges, count) &&
+	    check_compatible(call, holding->request, job.name) && holding_hold(call) &&
+	    holding->no_wait)
 		decide(call);
+}
+
+static bool is_process_of(const struct identity *who, const struct identity *job)
+{
+	return who->kind == HOLDER_PROCESS && who->uid == job->uid && who->name &&
+	       !strcmp(who->name, job->name);
 }
 
 /* Adds the groups that the job or one of its processes holds, in order. Returns their number. */
 static size_t list_job(struct call *call, const struct identity *job)
 {
-	const struct holder *found = holder_find(&call->daemon->core, job);
-	const struct hold *by_index[JOB_GROUPS_MAX] = { 0 }, *hold;
+	const struct holder *found = core_find_holder(call->core, job);
+	const struct hold *by_index[JOB_GROUPS_MAX] = { 0 };
 	size_t count = 0;
 
-	FOR_EACH_HOLDER(holder, &call->daemon->core)
-		if (!found && holder->identity.kind == HOLDER_PROCESS &&
-		    holder->identity.uid == job->uid && holder->identity.name &&
-		    !strcmp(holder->identity.name, job->name))
+	FOR_EACH_IN_CORE(holder, holder, call->core)
+		if (!found && is_process_of(holder_view(holder).identity, job))
 			found = holder;
-	if (found)
-		TAILQ_FOREACH(hold, &found->holds, entry)
-			if (!hold->provisional)
-				by_index[hold->index] = hold;
+	index_holds(found, by_index);
 	for (size_t i = 0; i < JOB_GROUPS_MAX; i++)
 		if (by_index[i]) {
 			hold_json(call_item(call), by_index[i], hold_status(by_index[i]), false);
@@ -228,21 +210,17 @@ static void finish_release(struct call *call)
 	const struct release *release = call->state;
 
 	list_job(call, &release->job);
-	call_end_list(call, json_pack("{s:I}", "dropped", (json_int_t)release->dropped));
+	call_end_list(call, &release->dropped);
 }
 
 void method_release(struct call *call)
 {
 	static const struct task task = { leaves_are_sent, finish_release, NULL };
 	struct release *release = call_defer(call, &task, sizeof(*release));
-	struct holder *holder;
 
 	if (!parameter_job(call, true, &release->job))
 		return;
 	snprintf(release->name, sizeof(release->name), "%s", release->job.name);
 	release->job.name = release->name;
-	holder = holder_find(&call->daemon->core, &release->job);
-	if (holder)
-		holder_doom(holder, true);
-	leave_doomed(call, holder, &release->dropped);
+	leave_matching(call, &release->job, NULL, NULL, &release->dropped);
 }

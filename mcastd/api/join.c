@@ -1,53 +1,43 @@
 /* Join: each group is kept or withdrawn on its own, and reported as soon as it is its turn. */
 #include "mcastd/api/group_json.h"
+#include "mcastd/api/holding.h"
 #include "mcastd/api/methods.h"
 #include "mcastd/api/parameters.h"
-#include "mcastd/api/request.h"
-
-static bool is_settled_at(const struct call *call, struct place at)
-{
-	return request_is_settled(call, request_hold_at(call, at));
-}
 
 /* Looking a step ahead saves a message for each group of a long request. */
 static bool has_results(struct call *call)
 {
-	const struct request *request = call->state;
-	struct place last = request->next, at = last;
+	const struct holding *holding = call->state;
+	size_t last = smaller(request_pending(holding->request), ITEMS_A_STEP) - 1;
 
-	if (!is_settled_at(call, at))
-		return false;
-	for (int i = 0; i < ITEMS_A_STEP && at.part < request->part_count; i++) {
-		last = at;
-		request_advance(request, &at);
-	}
-	return is_settled_at(call, last);
+	return holding_is_settled(call, request_peek(holding->request, 0)) &&
+	       holding_is_settled(call, request_peek(holding->request, last));
 }
 
 static void send_results(struct call *call)
 {
-	struct request *request = call->state;
+	const struct holding *holding = call->state;
+	struct request *request = holding->request;
 
-	for (int i = 0; i < ITEMS_A_STEP && request->next.part < request->part_count; i++) {
-		const struct hold *hold = request_hold_at(call, request->next);
+	for (int i = 0; i < ITEMS_A_STEP && request_pending(request); i++) {
+		const struct hold *hold = request_peek(request, 0);
 		bool keep = false;
 
-		if (call_is_full(call) || !request_is_settled(call, hold))
+		if (call_is_full(call) || !holding_is_settled(call, hold))
 			break;
 		if (hold) {
-			struct status status = request_last_status(call, hold);
+			struct status status = holding_last_status(call, hold);
 
-			keep = request->no_wait || status.state == STATE_JOINED;
+			keep = holding->no_wait || status.state == STATE_JOINED;
 			hold_json(call_item(call), hold, status, !keep);
 		} else {
-			struct address address = request_address(request, request->next);
+			struct member_view unheld = request_next_unheld(request);
 
-			dropped_hold_json(call_item(call),
-					  request->parts[request->next.part].selection, &address);
+			dropped_hold_json(call_item(call), &unheld);
 		}
-		request_settle_next(call, keep);
+		request_settle_next(request, keep);
 	}
-	if (request->next.part < request->part_count)
+	if (request_pending(request))
 		call_pause(call);
 	else
 		call_end_list(call, NULL);
@@ -55,13 +45,11 @@ static void send_results(struct call *call)
 
 static void end_join(struct call *call)
 {
-	struct request *request = call->state;
-	bool failed_at_once = call->is_done && !request->next.part && !request->next.offset;
+	const struct holding *holding = call->state;
 
-	while (request->no_wait && !failed_at_once && request->has_holds &&
-	       request->next.part < request->part_count)
-		request_settle_next(call, true);
-	request_end(call);
+	while (holding->no_wait && holding->is_held && request_pending(holding->request))
+		request_settle_next(holding->request, true);
+	holding_end(call);
 }
 
 void method_join(struct call *call)
@@ -73,7 +61,8 @@ void method_join(struct call *call)
 	size_t count;
 
 	if (parameter_uid(call, true, &who.uid) && parameter_ranges(call, true, &ranges, &count) &&
-	    request_begin(call, &task, who, &terms) && request_choose(call, &terms, ranges, count))
-		request_hold(call);
+	    holding_begin(call, &task, &who, &terms) &&
+	    holding_choose(call, &who, &terms, ranges, count))
+		holding_hold(call);
 	free(ranges);
 }

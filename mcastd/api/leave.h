@@ -2,9 +2,10 @@
 
 #include "mcastd/api/call.h"
 
-/* Saves the holder without its doomed holds, and drops them. If that fails, so does the call. */
-bool leave_doomed(struct call *call, struct holder *holder, size_t *dropped);
-
-/* For a task that answers once the leaves have gone out, or at the deadline that leave_doomed set.
+/* Drops the holder's holds that match, or all with NULL. If that cannot be saved, the call fails.
  */
+bool leave_matching(struct call *call, const struct identity *who, member_test *matches,
+		    const void *context, size_t *dropped);
+
+/* For a task that answers once the leaves have gone out, or at the deadline that was set above. */
 bool leaves_are_sent(struct call *call);

@@ -26,9 +26,9 @@ static size_t send_some(struct call *call, struct listing *listing)
 	size_t sent = 0;
 
 	for (int i = 0;
-	     i < LOOKS_A_STEP && !call_is_full(call) && (member = cursor_take(&listing->cursor));
+	     i < LOOKS_A_STEP && !call_is_full(call) && (member = cursor_take(listing->cursor));
 	     i++)
-		if (filter_matches(&listing->filter, member)) {
+		if (filter_test(member, &listing->filter)) {
 			group_json(call_item(call), member);
 			sent++;
 		}
@@ -40,12 +40,11 @@ void listing_step(struct call *call)
 	struct listing *listing = call->state;
 	size_t sent;
 
-	if (!listing->is_open)
-		cursor_open(&call->daemon->core, &listing->cursor, false);
-	listing->is_open = true;
+	if (!listing->cursor)
+		listing->cursor = cursor_open(call->core, false);
 	sent = send_some(call, listing);
-	if (!listing->cursor.next)
-		call_end_list(call, json_incref(listing->fields));
+	if (!cursor_has_more(listing->cursor))
+		call_end_list(call, listing->tells_dropped ? &listing->dropped : NULL);
 	else if (sent)
 		call_pause(call);
 }
@@ -54,10 +53,8 @@ void listing_end(struct call *call)
 {
 	struct listing *listing = call->state;
 
-	if (listing->is_open)
-		cursor_close(&call->daemon->core, &listing->cursor);
+	cursor_close(call->core, listing->cursor);
 	filter_free(&listing->filter);
-	json_decref(listing->fields);
 }
 
 void method_list(struct call *call)
@@ -71,14 +68,14 @@ static bool has_news(struct call *call)
 {
 	const struct listing *listing = call->state;
 
-	return listing->cursor.next || listing->cursor.overrun;
+	return cursor_has_more(listing->cursor) || cursor_is_overrun(listing->cursor);
 }
 
 static void send_news(struct call *call)
 {
 	struct listing *listing = call->state;
 
-	if (listing->cursor.overrun)
+	if (cursor_is_overrun(listing->cursor))
 		call_fail(call, "watcher-too-slow",
 			  "more than %d groups were left while this watcher "
 			  "did not read: watch again",
@@ -97,8 +94,7 @@ void method_watch(struct call *call)
 		return;
 	}
 	listing = call_defer(call, &task, sizeof(*listing));
-	cursor_open(&call->daemon->core, &listing->cursor, true);
-	listing->is_open = true;
+	listing->cursor = cursor_open(call->core, true);
 	send_some(call, listing);
 	call_pause(call); /* even if empty: it tells the client that it is subscribed */
 }

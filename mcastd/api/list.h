@@ -3,13 +3,12 @@
 
 #include "mcastd/api/call.h"
 #include "mcastd/api/filter.h"
-#include "mcastd/core/member/feed.h"
 
 struct listing {
 	struct filter filter;
-	struct cursor cursor;
-	bool is_open;
-	json_t *fields; /* to add beside the list */
+	struct cursor *cursor;
+	size_t dropped;
+	bool tells_dropped;
 };
 
 /* Defers the call to TASK, with a listing as its state. Returns NULL if the call has failed. */

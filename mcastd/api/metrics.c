@@ -84,7 +84,7 @@ static void add_outages(json_t *metrics, const struct counters *counters)
 
 void method_metrics(struct call *call)
 {
-	const struct counters *counters = &call->daemon->core.counters;
+	const struct counters *counters = core_counters(call->core);
 	json_t *metrics = json_array();
 
 	add_groups(metrics, counters);
@@ -104,6 +104,6 @@ void method_metrics(struct call *call)
 	add_sample(
 		add_metric(metrics, "longest_turn_seconds", "gauge",
 			   "CPU time of the event loop's longest turn since the last port reset."),
-		"", NULL, seconds(call->daemon->longest_turn));
+		"", NULL, seconds(call->service->loop->longest_turn));
 	call_reply(call, json_pack("{s:o}", "metrics", metrics));
 }

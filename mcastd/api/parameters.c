@@ -69,8 +69,7 @@ bool parameter_deadline(struct call *call, usec usual)
 		return parameter_reject(call, "timeout");
 	if (seconds < 0 || seconds > TIMEOUT_MAX)
 		return call_invalid(call, "invalid-argument", "a timeout is 0 to 86400 seconds");
-	call->deadline =
-		call->daemon->core.now + (value ? (usec)(seconds * (double)SECOND) : usual);
+	call->deadline = call_now(call) + (value ? (usec)(seconds * (double)SECOND) : usual);
 	return true;
 }
 

@@ -1,10 +1,11 @@
 /* Whether a caller may make holds, or have the SA asked. Each check fails the call if not. */
 #pragma once
 
-#include "mcastd/api/request.h"
+#include "mcastd/api/call.h"
 
 bool rights_check_caller(struct call *call);
-bool rights_check_room(struct call *call, const struct request *request);
+bool rights_check_room(struct call *call, const struct identity *who,
+		       const struct request *request);
 
 /* Doctor and Fabric each make the SA go through whole tables. */
 bool rights_check_survey(struct call *call);

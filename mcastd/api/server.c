@@ -17,17 +17,14 @@
 #define ACCEPT_PAUSE (100 * MS)
 
 struct server {
+	struct loop *loop;
+	const char *path;
 	int lock;
 	sd_event_source *source;
 	struct connections connections;
 	size_t limit; /* for root, and for all others together; one user may take half */
 	usec resume_at;
 };
-
-struct connections *server_connections(struct daemon *daemon)
-{
-	return &daemon->server->connections;
-}
 
 static bool has_room(const struct server *server, const struct caller *caller, struct cause *cause)
 {
@@ -46,7 +43,7 @@ static bool has_room(const struct server *server, const struct caller *caller, s
 		    of_class);
 }
 
-static void admit(struct daemon *daemon, int socket)
+static void admit(struct server *server, int socket)
 {
 	struct ucred peer = { .uid = (uid_t)-1 };
 	socklen_t length = sizeof(peer);
@@ -57,11 +54,12 @@ static void admit(struct daemon *daemon, int socket)
 	getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &peer, &length);
 	caller = (struct caller){ peer.uid, peer.gid, peer.pid, socket,
 				  !peer.uid || peer.uid == geteuid() };
-	if (has_room(daemon->server, &caller, &cause)) {
-		connection_open(daemon, &caller);
+	if (has_room(server, &caller, &cause)) {
+		connection_open(&server->connections, &caller);
 		return;
 	}
-	call_fail(&(struct call){ .output = &refusal }, "too-many-connections", "%s", cause.text);
+	call_fail(&(struct call){ .output.buffer = &refusal }, "too-many-connections", "%s",
+		  cause.text);
 	buffer_send(&refusal, socket);
 	buffer_clear(&refusal);
 	close(socket);
@@ -69,36 +67,34 @@ static void admit(struct daemon *daemon, int socket)
 
 static int take_connections(sd_event_source *source, int fd, uint32_t events, void *context)
 {
-	struct daemon *daemon = context;
+	struct server *server = context;
 
 	(void)events;
 	for (int i = 0; i < ACCEPTS_A_TURN; i++) {
 		int socket = accept4(fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
 
 		if (socket >= 0) {
-			admit(daemon, socket);
+			admit(server, socket);
 			continue;
 		}
 		if (errno != EAGAIN && errno != ECONNABORTED) {
 			sd_event_source_set_enabled(source, SD_EVENT_OFF); /* out of descriptors */
-			daemon->server->resume_at = daemon->core.now + ACCEPT_PAUSE;
+			server->resume_at = server->loop->now + ACCEPT_PAUSE;
 		}
 		break;
 	}
 	return 0;
 }
 
-void server_run(struct daemon *daemon)
+void server_run(struct server *server)
 {
-	struct server *server = daemon->server;
-
 	if (!server)
 		return;
-	if (server->resume_at && daemon_is_due(daemon, server->resume_at)) {
+	if (server->resume_at && loop_is_due(server->loop, server->resume_at)) {
 		server->resume_at = 0;
 		sd_event_source_set_enabled(server->source, SD_EVENT_ON);
 	}
-	connections_wake(daemon);
+	connections_wake(&server->connections);
 }
 
 /* The lock has settled who may bind, unless someone removed its file: so ask the socket too. */
@@ -139,52 +135,52 @@ static int listen_at(const struct sockaddr_un *address, struct cause *cause)
 	return -1;
 }
 
-bool server_open(struct daemon *daemon, struct cause *cause)
+struct server *server_open(struct loop *loop, struct setup *setup, const char *path,
+			   struct cause *cause)
 {
-	const char *path = daemon->options.socket_path;
 	struct sockaddr_un address = { .sun_family = AF_UNIX };
 	struct rlimit descriptors = { 0 };
 	struct server *server;
 	int lock, fd;
 
-	if (!*path || strlen(path) >= sizeof(address.sun_path))
-		return fail(cause, "a socket's path has 1 to %zu bytes",
-			    sizeof(address.sun_path) - 1);
+	if (!*path || strlen(path) >= sizeof(address.sun_path)) {
+		fail(cause, "a socket's path has 1 to %zu bytes", sizeof(address.sun_path) - 1);
+		return NULL;
+	}
 	memcpy(address.sun_path, path, strlen(path));
 	lock = lock_beside(path, cause);
 	if (lock < 0)
-		return false;
+		return NULL;
 	fd = clear_path(&address, cause) ? listen_at(&address, cause) : -1;
 	if (fd < 0) {
 		close(lock);
-		return false;
+		return NULL;
 	}
 	getrlimit(RLIMIT_NOFILE, &descriptors);
-	server = daemon->server = allocate(1, sizeof(*server));
+	server = allocate(1, sizeof(*server));
+	server->loop = loop;
+	server->path = path;
+	server->connections.service = (struct service){ .loop = loop, .setup = setup };
 	server->lock = lock;
 	server->limit = smaller(CONNECTIONS_MAX, descriptors.rlim_cur / 4);
 	if (server->limit < CONNECTIONS_MAX)
 		log_warning("with only %ju descriptors, a user may have %zu connections",
 			    (uintmax_t)descriptors.rlim_cur, server->limit / 2);
-	server->source =
-		daemon_watch(daemon, fd, SD_EVENT_PRIORITY_NORMAL, take_connections, daemon);
+	server->source = loop_watch(loop, fd, SD_EVENT_PRIORITY_NORMAL, take_connections, server);
 	sd_event_source_set_io_fd_own(server->source, true);
 	TAILQ_INIT(&server->connections.all);
 	TAILQ_INIT(&server->connections.parked);
-	return true;
+	return server;
 }
 
-void server_close(struct daemon *daemon)
+void server_close(struct server *server)
 {
-	struct server *server = daemon->server;
-
 	if (!server)
 		return;
 	FOR_EACH_SAFE(connection, &server->connections.all, entry)
 		connection_close(connection);
-	unlink(daemon->options.socket_path);
+	unlink(server->path);
 	sd_event_source_disable_unref(server->source);
 	close(server->lock);
 	free(server);
-	daemon->server = NULL;
 }

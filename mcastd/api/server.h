@@ -1,8 +1,11 @@
 /* The control socket: who may connect, and how many at once. */
 #pragma once
 
-#include "mcastd/daemon.h"
+#include "mcastd/loop.h"
+#include "mcastd/reload.h"
 
-bool server_open(struct daemon *daemon, struct cause *cause);
-void server_run(struct daemon *daemon);
-void server_close(struct daemon *daemon);
+/* Returns NULL if it cannot listen. The other two do nothing with NULL. */
+struct server *server_open(struct loop *loop, struct setup *setup, const char *path,
+			   struct cause *cause);
+void server_run(struct server *server);
+void server_close(struct server *server);

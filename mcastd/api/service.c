@@ -1,7 +1,6 @@
 /* Finds the method of a call, and serves org.varlink.service. */
 #include "mcastd/api/methods.h"
 #include "mcastd/api/parameters.h"
-#include "mcastd/reload.h"
 
 #define OWN "io.mcastd"
 #define SERVICE "org.varlink.service"
@@ -60,7 +59,7 @@ void method_reload(struct call *call)
 			  "only root and the daemon's own user may reload");
 		return;
 	}
-	if (reload(call->daemon, &rejected)) {
+	if (reload(call->service->setup, &rejected)) {
 		call_reply(call, json_object());
 		return;
 	}

@@ -1,7 +1,7 @@
 /* The configuration file, read whole and checked before anything changes. See mcastd.conf(5). */
 #pragma once
 
-#include "mcastd/core/terms.h"
+#include "mcastd/core/core.h"
 
 #include <stdio.h>
 #include <sys/types.h>

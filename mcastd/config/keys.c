@@ -1,6 +1,6 @@
 #include "mcastd/config/keys.h"
 
-#include "mcastd/core/records.h"
+#include "mcastd/core/core.h"
 
 #include <ctype.h>
 #include <grp.h>

@@ -1,7 +1,7 @@
 /* Turns a file as people save it into clean lines, which is all that inih reads safely. */
 #pragma once
 
-#include "mcastd/core/base.h"
+#include "mcastd/base.h"
 
 struct lines {
 	char *text; /* a copy that is cut up in place */

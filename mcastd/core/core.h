@@ -1,83 +1,83 @@
-/* The core: takes events and the time, and acts through callbacks. It has no I/O and no clock. */
+/*
+ * All that the rest of the daemon sees of the core. It takes events and the time, acts through
+ * callbacks, and shows read-only views. It has no I/O and no clock.
+ */
 #pragma once
 
-#include "mcastd/core/model.h"
+#include "mcastd/core/diagnosis.h"
+#include "mcastd/core/views.h"
 
+struct core;
+struct cursor;
+struct request;
+struct survey;
+struct ticket; /* one rdma_cm join; the edge defines it */
+
+struct join_order {
+	struct membership *member; /* for the ticket's events */
+	struct gid mgid;
+	enum space space;
+	bool send_only;
+};
+
+struct process {
+	int pid;
+	uint64_t started; /* tells it from a later one with its pid; 0 until it is watched */
+	void *edge;
+};
+
+/* EDGE is a place where the edge may keep what it has for that interface. */
 struct core_actions {
-	/* 0 if rdma_cm has what it needs from IPoIB to join on the interface; otherwise an errno.
-	 */
-	int (*probe)(void *context, struct interface *interface);
+	/* 0 if rdma_cm has what it needs from IPoIB to join there; otherwise an errno. */
+	int (*probe)(void *context, const struct link_facts *link, void **edge);
 
 	/* Starts a join. The outcome comes later, to core_joined or core_join_error. */
-	int (*join)(void *context, struct membership *member, const struct gid *mgid,
-		    bool send_only, struct ticket **ticket);
+	int (*join)(void *context, const struct link_facts *link, void **edge,
+		    const struct join_order *order, struct ticket **ticket);
 
 	/* Ends a join, whatever its state. No event of the ticket follows. */
 	void (*leave)(void *context, struct ticket *ticket);
+	void (*close_interface)(void *context, void *edge);
 
 	/* The answer, if there is one, comes later, to core_sa_reply. */
-	void (*ask_sa)(void *context, const struct port *port, uint32_t tid,
+	void (*ask_sa)(void *context, uint32_t port_id, uint32_t tid,
 		       const struct sa_request *request);
 
-	/* What is saved must be stored before the next request to the SA goes out. */
-	void (*store)(void *context, const struct membership *member);
-	void (*unstore)(void *context, const struct membership *member);
+	/* This must be written before the next request to the SA goes out. */
+	void (*store)(void *context, const struct stored_membership *stored, bool is_gone);
 
-	void (*close_interface)(void *context, struct interface *interface);
-	void (*close_holder)(void *context, struct holder *holder);
+	/* Writes the holder's holds before it returns, but for the doomed ones: all or none. */
+	bool (*store_holder)(void *context, const struct holder *holder, struct cause *cause);
+
+	/* Calls core_drop_holder when the process ends. Fails if it has, or is a later one. */
+	bool (*watch_process)(void *context, struct holder *holder, struct process *process,
+			      struct cause *cause);
+
+	/* May be NULL. */
+	void (*close_holder)(void *context, const struct holder *holder, struct process *process);
 };
 
-#define OUTAGE_BUCKETS 8
-extern const usec outage_bounds[OUTAGE_BUCKETS];
+/* The core's life. */
 
-struct counters {
-	uint64_t groups[STATE_COUNT][REASON_COUNT];
-	uint64_t sa_requests[SA_OPERATION_COUNT];
-	uint64_t joins, leaves, sa_timeouts, port_resets;
-	uint64_t rejoins, mlid_changes, audits, silent_losses;
-	uint64_t outages[OUTAGE_BUCKETS]; /* no longer than the bound */
-	usec outage_total;
-};
-
-struct core {
-	const struct core_actions *actions;
-	void *context;
-	struct settings settings;
-	usec now; /* the caller sets it before each call */
-	usec wake_at;
-	uint64_t random;
-	uint32_t last_query;
-	uint64_t moves; /* of groups between queues, and other steps that may start work */
-	bool link_assigned_ended; /* some such membership has, in this run: see guard.h */
-
-	TAILQ_HEAD(, port) ports;
-	TAILQ_HEAD(, interface) interfaces;
-	TAILQ_HEAD(, selection) selections;
-	TAILQ_HEAD(, assignment) assignments;
-	struct membership *members;
-	struct holder *holders;
-	usec next_expiry;
-
-	struct membership_queue feed; /* by last change */
-	struct membership_queue graveyard; /* gone, but a watcher has yet to hear of it */
-	size_t graveyard_size;
-	uint64_t last_change;
-	TAILQ_HEAD(, cursor) cursors;
-
-	struct counters counters;
-};
-
-void core_init(struct core *core, const struct core_actions *actions, void *context, uint64_t seed);
+struct core *core_new(const struct core_actions *actions, void *context, uint64_t seed);
 
 /* Frees everything, and leaves no group. */
 void core_free(struct core *core);
 
-/* Does what is due. Call it after any other call, and again at the time that it returns. */
+/* Call before each event. */
+void core_set_time(struct core *core, usec now);
+
+/* Does what is due. Call it after any event, and again at the time that it returns. */
 usec core_run(struct core *core);
 
-/* Whether some group has a join, a leave or a request still to come. */
+/* Whether a join, a leave or a request is still to come. */
 bool core_is_busy(const struct core *core);
 bool core_is_leaving(const struct core *core);
+
+/* Whether a link-local assigned MGID has been lost: an earlier run's joins of such must go. */
+bool core_lost_link_assigned(const struct core *core);
+
+/* Events of the host and the fabric. */
 
 void core_set_settings(struct core *core, const struct settings *settings);
 void core_set_topology(struct core *core, const struct topology *topology);
@@ -93,8 +93,157 @@ void core_join_error(struct core *core, struct membership *member, const struct 
 
 void core_sa_reply(struct core *core, uint32_t port_id, uint32_t tid, const struct sa_reply *reply);
 
-/* For the core's own parts: whether WHEN has come. If not, core_run will ask to be called then. */
-bool core_is_due(struct core *core, usec when);
+/* How long the port's answers may be left unread without the SA running out of work. */
+usec core_slack(const struct core *core, uint32_t port_id);
 
-/* A span between three and five quarters of DELAY. */
-usec core_jitter(struct core *core, usec delay);
+/* Holds that need no request. */
+
+/* Between these two, hold all that holders of the kind are to keep. The rest is dropped. */
+void core_replace_begin(struct core *core, enum holder_kind kind);
+void core_hold(struct core *core, const struct identity *who, const struct hold_run *run);
+void core_replace_end(struct core *core, enum holder_kind kind);
+
+/* Drops those of the holder's holds that match, once that is stored. */
+typedef bool member_test(const struct membership *member, const void *context);
+bool core_drop_holds(struct core *core, const struct identity *who, member_test *matches,
+		     const void *context, size_t *dropped, struct cause *cause);
+void core_drop_holder(struct core *core, struct holder *holder);
+void core_drop_all(struct core *core);
+
+/* An earlier run's state: first each holder, which fails if it has ended, then the memberships. */
+bool core_restore_holder(struct core *core, const struct identity *who, uint64_t started,
+			 usec expires_at, const struct hold_run *runs, size_t count);
+void core_restore(struct core *core, const struct stored_membership *stored, size_t count);
+
+typedef void stored_visitor(const struct stored_membership *stored, void *context);
+void core_visit_stored(const struct core *core, stored_visitor *visit, void *context);
+
+/* The choice of an interface. */
+
+enum choice_kind { CHOICE_FOUND, CHOICE_MISSING, CHOICE_AMBIGUOUS, CHOICE_CONTRADICTORY };
+
+struct choice {
+	enum choice_kind kind;
+	struct interface *interface;
+	const char *name; /* that was asked for, or the default, or "" */
+	struct verdict why; /* unless it was found */
+};
+
+struct choice core_choose(const struct core *core, const struct terms *terms);
+
+/* Requests: provisional holds, which are settled in order, committed together, or withdrawn. */
+
+struct request_cost {
+	size_t held_by_user, new_to_user, new_to_daemon;
+};
+
+enum request_outcome { REQUEST_HELD, REQUEST_NO_PROCESS, REQUEST_NOT_STORED };
+
+struct request *request_begin(struct core *core, const struct identity *who);
+void request_add(struct request *request, const struct terms *terms, const struct range *range);
+
+/* Stops counting past QUOTA, which is SIZE_MAX for a user who has none. */
+struct request_cost request_cost(const struct request *request, size_t quota);
+
+/* A hold of the job's that is of another kind, space or interface, or NULL. */
+const struct hold *request_conflict(const struct request *request);
+enum request_outcome request_hold(struct request *request, struct cause *cause);
+
+/* The number of groups that are not settled, and the hold of one: NULL if it has been dropped. */
+size_t request_pending(const struct request *request);
+const struct hold *request_peek(const struct request *request, size_t ahead);
+
+/* The first of them as it would be with no hold. */
+struct member_view request_next_unheld(const struct request *request);
+
+/* A hold that is kept replaces its holder's others on the group. */
+void request_settle_next(struct request *request, bool keep);
+
+/* Makes every pending hold firm, if that can be stored. All must be there. */
+bool request_commit(struct request *request, usec expires_at, struct cause *cause);
+
+/* Withdraws what is still provisional, and frees the request. */
+void request_end(struct request *request);
+
+/* Views. A walk ends with NULL, and starts from it. */
+
+const struct settings *core_settings(const struct core *core);
+const struct counters *core_counters(const struct core *core);
+size_t core_member_count(const struct core *core);
+const struct port_facts *core_next_port(const struct core *core, const struct port_facts *after);
+const struct interface *core_next_interface(const struct core *core, const struct interface *after);
+const struct membership *core_next_membership(const struct core *core,
+					      const struct membership *after);
+const struct holder *core_next_holder(const struct core *core, const struct holder *after);
+const struct holder *core_find_holder(const struct core *core, const struct identity *who);
+
+struct interface_view interface_view(const struct interface *interface);
+struct member_view member_view(const struct membership *member);
+struct hold_view hold_view(const struct hold *hold);
+struct holder_view holder_view(const struct holder *holder);
+
+/* For messages. */
+struct address_text member_title(const struct membership *member);
+
+/* That of its membership, unless require-full gates the hold or its interface rejects it. */
+struct status hold_status(const struct hold *hold);
+
+/* Whether the hold's last attempt has ended in a refusal, and no new one is under way. */
+bool hold_is_refused(const struct hold *hold);
+
+/* Whether a request of its port has been waiting for a second with no word from the SA. */
+bool hold_is_unheard(const struct core *core, const struct hold *hold);
+
+#define FOR_EACH_IN_CORE(kind, item, core) \
+	for (const struct kind *item = NULL; ((item) = core_next_##kind(core, item));)
+#define FOR_EACH_HOLD_FROM(item, first, next) \
+	for (const struct hold *item = (first); item; (item) = hold_view(item).next)
+
+/* Cursors let readers walk the memberships at their own pace, with no copy or queue for each. */
+
+/* A cursor that has yet to hear of this many memberships that are gone is overrun. */
+#define GRAVEYARD_MAX 20000
+
+/*
+ * A cursor yields each membership that is held. One that follows changes then yields it again
+ * whenever it has changed, or been left, since: a slow reader sees only the latest of its states.
+ */
+struct cursor *cursor_open(struct core *core, bool follows_changes);
+struct membership *cursor_take(struct cursor *cursor);
+bool cursor_has_more(const struct cursor *cursor);
+bool cursor_is_overrun(const struct cursor *cursor);
+void cursor_close(struct core *core, struct cursor *cursor);
+
+/* A place on each membership for the log, which has to know what it last said of it. */
+uint16_t *member_log_mark(struct membership *member);
+
+/* Questions to the SA on a user's behalf. */
+
+enum table_status { TABLE_READY, TABLE_PENDING, TABLE_FAILED };
+
+/* Sees to it that the port's table was asked for at NOT_BEFORE or later. Call again while pending.
+ */
+enum table_status core_fetch_table(struct core *core, uint32_t port_id, usec not_before);
+
+/* Whether something was asked that core_run has yet to follow up. */
+bool core_has_news(const struct core *core);
+
+/* The table that is ready, to keep until it is released. */
+struct sa_table *core_take_table(struct core *core, uint32_t port_id);
+void table_release(struct sa_table *table);
+
+struct survey_result {
+	const struct interface *interface;
+	struct verdict broadcast_verdict;
+	struct group_record broadcast;
+	const struct sa_table *table; /* NULL if it could not be read */
+	unsigned mlid_capacity; /* of the smallest switch; 0 if not known */
+	int probe_error;
+};
+
+/* Asks about the named interface or, with "", about all that are not enslaved. */
+struct survey *survey_begin(struct core *core, const char *name);
+bool survey_is_complete(const struct survey *survey);
+size_t survey_count(const struct survey *survey);
+struct survey_result survey_result(struct core *core, struct survey *survey, size_t index);
+void survey_end(struct survey *survey);

@@ -33,6 +33,11 @@ struct link_facts {
 	struct gid source; /* the port's GID; on RoCE that of the IP address to bind to, or zero */
 };
 
+static inline bool link_is_roce(const struct link_facts *link)
+{
+	return link->mapping.layer != LINK_INFINIBAND;
+}
+
 struct topology {
 	const struct port_facts *ports;
 	size_t port_count;

@@ -2,17 +2,12 @@
  * holds. */
 #pragma once
 
-#include "mcastd/core/facts.h"
-#include "mcastd/core/reason.h"
-#include "mcastd/core/records.h"
+#include "mcastd/core/core.h"
 #include "mcastd/core/sa/pacer.h"
-#include "mcastd/core/terms.h"
 
 #include <uthash.h>
 
-struct core;
 struct query;
-struct ticket; /* one rdma_cm join; the edge defines it */
 
 /* Each group is in exactly one of its interface's queues. The order of the middle ones is priority.
  */
@@ -57,14 +52,6 @@ enum errand {
 enum guard { GUARD_UNSEEN, GUARD_EXISTS, GUARD_LISTED, GUARD_PASSED };
 
 TAILQ_HEAD(membership_queue, membership);
-
-/* The groups that the SA showed to a port, sorted by MGID. */
-struct sa_table {
-	unsigned users;
-	usec asked_at;
-	size_t count;
-	struct group_record records[];
-};
 
 struct port {
 	TAILQ_ENTRY(port) entry;
@@ -127,23 +114,13 @@ struct selection {
 	unsigned users;
 };
 
-enum holder_kind { HOLDER_CONFIG, HOLDER_PROBES, HOLDER_USER, HOLDER_JOB, HOLDER_PROCESS };
-
-struct identity {
-	enum holder_kind kind;
-	uint32_t uid;
-	int pid;
-	const char *name; /* of the section or the job; NULL otherwise */
-};
-
 struct holder {
 	UT_hash_handle hh;
 	char *label;
 	struct identity identity;
-	uint64_t started; /* of the process, to tell it from a later one with its pid */
+	struct process process;
 	usec expires_at;
 	TAILQ_HEAD(, hold) holds;
-	void *edge;
 };
 
 struct hold {
@@ -194,13 +171,6 @@ struct membership_key {
 	uint32_t is_job_assigned;
 };
 
-/* What programs need in order to attach and send. */
-struct attachment {
-	uint32_t qkey;
-	uint16_t mlid;
-	uint8_t sl, mtu, rate, gid_index;
-};
-
 struct membership {
 	struct membership_key key;
 	UT_hash_handle hh;
@@ -243,3 +213,45 @@ struct membership {
 	bool saved : 1;
 	bool gone : 1; /* destroyed; its memory lasts at least until the end of core_run */
 };
+
+struct core {
+	const struct core_actions *actions;
+	void *context;
+	struct settings settings;
+	usec now;
+	usec wake_at;
+	uint64_t random;
+	uint32_t last_query, last_query_in_run;
+	uint64_t moves; /* of groups between queues, and other steps that may start work */
+	bool link_assigned_ended; /* some such membership has, in this run: see guard.h */
+
+	TAILQ_HEAD(, port) ports;
+	TAILQ_HEAD(, interface) interfaces;
+	TAILQ_HEAD(, selection) selections;
+	TAILQ_HEAD(, assignment) assignments;
+	struct membership *members;
+	struct holder *holders;
+	usec next_expiry;
+
+	struct membership_queue feed; /* by last change */
+	struct membership_queue graveyard; /* gone, but a watcher has yet to hear of it */
+	size_t graveyard_size;
+	uint64_t last_change;
+	TAILQ_HEAD(, cursor) cursors;
+
+	struct counters counters;
+};
+
+/* Whether WHEN has come. If not, core_run will ask to be called then. */
+static inline bool core_is_due(struct core *core, usec when)
+{
+	if (when > core->now)
+		core->wake_at = smaller(core->wake_at, when);
+	return when <= core->now;
+}
+
+/* A span between three and five quarters of DELAY. */
+static inline usec core_jitter(struct core *core, usec delay)
+{
+	return delay * 3 / 4 + random_next(&core->random) % (delay / 2 + 1);
+}

@@ -1,7 +1,7 @@
 /* The states and reasons that users see. Their names are a contract. */
 #pragma once
 
-#include "mcastd/core/base.h"
+#include "mcastd/base.h"
 
 enum state {
 	STATE_HIDDEN, /* nobody has held it: it is only being cleared from the SA */

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "lib/mgid.h"
+#include "mcastd/base.h"
 
 #define MLID_FIRST 0xc000
 #define MLID_LAST 0xfffe
@@ -16,6 +17,14 @@ struct group_record {
 	uint16_t mlid, pkey;
 	uint8_t mtu, rate; /* codes; 0 if not known */
 	uint8_t sl, traffic_class, hop_limit, packet_life;
+};
+
+/* The groups that the SA showed to a port, sorted by MGID. */
+struct sa_table {
+	unsigned users;
+	usec asked_at;
+	size_t count;
+	struct group_record records[];
 };
 
 /* What the owner of an assigned group publishes. */

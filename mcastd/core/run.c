@@ -1,5 +1,5 @@
 /* One turn of the core: what each port does next, and in which order. */
-#include "mcastd/core/core.h"
+#include "mcastd/core/model.h"
 
 #include "mcastd/core/holds/holds.h"
 #include "mcastd/core/jobs/assigned.h"
@@ -17,8 +17,10 @@
 #include "mcastd/core/sa/strays.h"
 #include "mcastd/core/topology.h"
 
-void core_init(struct core *core, const struct core_actions *actions, void *context, uint64_t seed)
+struct core *core_new(const struct core_actions *actions, void *context, uint64_t seed)
 {
+	struct core *core = allocate(1, sizeof(*core));
+
 	*core = (struct core){
 		.actions = actions,
 		.context = context,
@@ -32,6 +34,7 @@ void core_init(struct core *core, const struct core_actions *actions, void *cont
 	TAILQ_INIT(&core->feed);
 	TAILQ_INIT(&core->graveyard);
 	TAILQ_INIT(&core->cursors);
+	return core;
 }
 
 void core_free(struct core *core)
@@ -39,18 +42,22 @@ void core_free(struct core *core)
 	holds_free(core);
 	members_free(core);
 	interfaces_free(core);
+	free(core);
 }
 
-bool core_is_due(struct core *core, usec when)
+void core_set_time(struct core *core, usec now)
 {
-	if (when > core->now)
-		core->wake_at = smaller(core->wake_at, when);
-	return when <= core->now;
+	core->now = now;
 }
 
-usec core_jitter(struct core *core, usec delay)
+bool core_lost_link_assigned(const struct core *core)
 {
-	return delay * 3 / 4 + random_next(&core->random) % (delay / 2 + 1);
+	return core->link_assigned_ended;
+}
+
+bool core_has_news(const struct core *core)
+{
+	return core->last_query != core->last_query_in_run;
 }
 
 static bool any_interface_has(const struct core *core, enum phase first, enum phase last)
@@ -148,6 +155,7 @@ usec core_run(struct core *core)
 		TAILQ_FOREACH(port, &core->ports, entry)
 			run_port(core, port);
 	} while (activity(core) != before);
+	core->last_query_in_run = core->last_query;
 	feed_bury(core);
 	interfaces_collect(core);
 	return core->wake_at;

@@ -91,7 +91,7 @@ static void mark_lost(struct core *core, const struct gid *mgid)
 	}
 }
 
-bool member_restore(struct core *core, const struct stored_membership *stored)
+static bool member_restore(struct core *core, const struct stored_membership *stored)
 {
 	struct membership *member = find_place(core, stored);
 
@@ -119,4 +119,20 @@ bool member_restore(struct core *core, const struct stored_membership *stored)
 	}
 	member_resume(core, member);
 	return true;
+}
+
+void core_restore(struct core *core, const struct stored_membership *stored, size_t count)
+{
+	for (size_t i = 0; i < count; i++)
+		member_restore(core, &stored[i]);
+}
+
+void core_visit_stored(const struct core *core, stored_visitor *visit, void *context)
+{
+	FOR_EACH_MEMBER(member, core) {
+		struct stored_membership stored = member_to_store(member);
+
+		if (member->saved)
+			visit(&stored, context);
+	}
 }

@@ -20,3 +20,21 @@ bool terms_for_address(const struct terms *given, const struct address *address,
 		terms->pkey = pkey;
 	return true;
 }
+
+const char *link_rejects(const struct link_facts *link, const struct terms *terms,
+			 const struct address *address)
+{
+	if (!link_is_roce(link))
+		return NULL;
+	if (job_kind_is_assigned(terms->job))
+		return "RoCE has no SA to assign a group: use a derived one, with --ipv4";
+	if (address->kind == ADDRESS_MGID)
+		return "RoCE has no SA, so it cannot join by MGID: give the IP group";
+	if (terms->space == SPACE_IPOIB)
+		return "RoCE has only the udp space";
+	if (terms->rate || terms->mtu)
+		return "RoCE has no SA to set a group's rate or MTU";
+	if (address->kind == ADDRESS_IPV6 && link->mapping.layer == LINK_ROCE_V2)
+		return "rdma_cm joins only IPv4 groups on RoCE v2: give one, or --ipv4 for a job";
+	return NULL;
+}

@@ -3,7 +3,8 @@
 
 #include "lib/job.h"
 #include "lib/values.h"
-#include "mcastd/core/base.h"
+#include "mcastd/base.h"
+#include "mcastd/core/facts.h"
 
 #include <net/if.h>
 
@@ -17,6 +18,28 @@ struct terms {
 	bool send_only, require_full;
 	uint8_t rate, mtu;
 	enum job_kind job;
+};
+
+enum holder_kind { HOLDER_CONFIG, HOLDER_PROBES, HOLDER_USER, HOLDER_JOB, HOLDER_PROCESS };
+
+struct identity {
+	enum holder_kind kind;
+	uint32_t uid;
+	int pid;
+	const char *name; /* of the section or the job; NULL otherwise */
+};
+
+/* Whether its holds are made by requests, and so are stored. */
+static inline bool is_runtime(const struct identity *identity)
+{
+	return identity->kind >= HOLDER_USER;
+}
+
+/* Consecutive groups that a holder holds on the same terms. */
+struct hold_run {
+	struct terms terms;
+	struct range range;
+	unsigned index; /* among the groups of a job */
 };
 
 enum mlid_mode { MLID_AUTO, MLID_OFF, MLID_RANGE };
@@ -33,3 +56,7 @@ bool terms_equal(const struct terms *a, const struct terms *b);
 /* The terms for one address: an IP-mapped MGID names its partition. False if they contradict. */
 bool terms_for_address(const struct terms *given, const struct address *address,
 		       struct terms *terms, struct cause *cause);
+
+/* Why the interface can never hold such a group, or NULL. */
+const char *link_rejects(const struct link_facts *link, const struct terms *terms,
+			 const struct address *address);

@@ -297,7 +297,8 @@ void core_set_settings(struct core *core, const struct settings *settings)
 static void interface_free(struct core *core, struct interface *interface)
 {
 	query_cancel(interface->readiness.query);
-	core->actions->close_interface(core->context, interface);
+	if (interface->edge)
+		core->actions->close_interface(core->context, interface->edge);
 	TAILQ_REMOVE(&core->interfaces, interface, entry);
 	free(interface);
 }

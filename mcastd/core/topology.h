@@ -1,7 +1,7 @@
 /* Ports and interfaces: the core's view of the host, kept in step with the edges' facts. */
 #pragma once
 
-#include "mcastd/core/core.h"
+#include "mcastd/core/model.h"
 
 struct port *port_find(const struct core *core, uint32_t id);
 

@@ -1,8 +1,8 @@
 /* One RDMA adapter through libibverbs: the facts of its ports. */
 #pragma once
 
-#include "mcastd/core/base.h"
-#include "mcastd/core/facts.h"
+#include "mcastd/base.h"
+#include "mcastd/core/core.h"
 
 #include <infiniband/verbs.h>
 

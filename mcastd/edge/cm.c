@@ -1,8 +1,6 @@
 #include "mcastd/edge/cm.h"
 
-#include "mcastd/core/topology.h"
 #include "mcastd/edge/gather.h"
-#include "mcastd/edge/parking.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -22,7 +20,7 @@ struct ticket {
 /* One rdma_cm id and its joins. */
 struct bundle {
 	TAILQ_ENTRY(bundle) entry;
-	struct interface *interface;
+	struct cm_interface *interface;
 	struct channel *channel;
 	struct rdma_cm_id *id; /* NULL once its adapter has gone */
 	enum space space;
@@ -32,6 +30,7 @@ struct bundle {
 };
 
 struct cm_interface {
+	struct link_facts link;
 	TAILQ_HEAD(, bundle) bundles;
 	struct rdma_cm_id *probe_id;
 	uint64_t probed_in_turn;
@@ -39,7 +38,7 @@ struct cm_interface {
 };
 
 struct channel {
-	struct daemon *daemon;
+	struct cm *cm;
 	enum parking_kind kind;
 	struct rdma_event_channel *events;
 	struct gathering gathering;
@@ -47,6 +46,10 @@ struct channel {
 };
 
 struct cm {
+	struct loop *loop;
+	struct core *core;
+	struct parking *parking;
+	bool keeps_joins;
 	struct channel channels[PARKING_KIND_COUNT];
 };
 
@@ -60,7 +63,7 @@ union socket_address {
 /* Acks first: a leave would otherwise wait for this very thread. */
 static bool take_event(struct channel *channel)
 {
-	struct daemon *daemon = channel->daemon;
+	struct core *core = channel->cm->core;
 	struct rdma_cm_event *fetched, event;
 	const struct ibv_ah_attr *route = &event.param.ud.ah_attr;
 	const struct ticket *ticket;
@@ -72,12 +75,11 @@ static bool take_event(struct channel *channel)
 	rdma_ack_cm_event(fetched);
 	ticket = event.param.ud.private_data;
 	if (event.event == RDMA_CM_EVENT_MULTICAST_ERROR)
-		core_join_error(&daemon->core, ticket->member, ticket,
+		core_join_error(core, ticket->member, ticket,
 				event.status ? abs(event.status) : EIO);
 	if (event.event != RDMA_CM_EVENT_MULTICAST_JOIN)
 		return true;
-	if (ticket->bundle->interface->port)
-		channel->slack = pacer_slack(&ticket->bundle->interface->port->pacer);
+	channel->slack = core_slack(core, ticket->bundle->interface->link.port_id);
 	record = (struct group_record){
 		.qkey = event.param.ud.qkey,
 		.mlid = route->dlid,
@@ -85,7 +87,7 @@ static bool take_event(struct channel *channel)
 		.rate = route->static_rate,
 	};
 	memcpy(&record.mgid, &route->grh.dgid, sizeof(record.mgid));
-	core_joined(&daemon->core, ticket->member, ticket, &record, route->grh.sgid_index);
+	core_joined(core, ticket->member, ticket, &record, route->grh.sgid_index);
 	return true;
 }
 
@@ -99,14 +101,14 @@ static int take_events(sd_event_source *source, int fd, uint32_t events, void *c
 	while (taken < EVENTS_A_TURN && take_event(channel))
 		taken++;
 	if (taken < EVENTS_A_TURN)
-		gather_begin(channel->daemon, &channel->gathering, channel->slack);
+		gather_begin(channel->cm->loop, &channel->gathering, channel->slack);
 	return 0;
 }
 
-void cm_run(struct daemon *daemon)
+void cm_run(struct cm *cm)
 {
 	for (size_t i = 0; i < PARKING_KIND_COUNT; i++)
-		gather_run(daemon, &daemon->cm->channels[i].gathering);
+		gather_run(cm->loop, &cm->channels[i].gathering);
 }
 
 /* A channel cannot be made while the host has no adapter. */
@@ -118,9 +120,9 @@ static int open_channel(struct channel *channel)
 	if (!channel->events)
 		return errno ? errno : ENODEV;
 	fcntl(channel->events->fd, F_SETFL, O_NONBLOCK);
-	channel->gathering.source = daemon_watch(channel->daemon, channel->events->fd, PRIORITY_CM,
-						 take_events, channel);
-	parking_store(channel->daemon, channel->kind, channel->events->fd);
+	channel->gathering.source = loop_watch(channel->cm->loop, channel->events->fd, PRIORITY_CM,
+					       take_events, channel);
+	parking_store(channel->cm->parking, channel->kind, channel->events->fd);
 	return 0;
 }
 
@@ -147,7 +149,7 @@ static void ip_address(const struct gid *gid, uint16_t port, union socket_addres
 }
 
 /* Any link-local address picks an IPoIB interface by index, so it needs no address of its own. */
-static int bind_id(struct channel *channel, const struct interface *interface, enum space space,
+static int bind_id(struct channel *channel, const struct link_facts *link, enum space space,
 		   struct rdma_cm_id **id)
 {
 	static const struct gid link_local = { { 0xfe, 0x80, [15] = 1 } };
@@ -157,10 +159,9 @@ static int bind_id(struct channel *channel, const struct interface *interface, e
 	if (error)
 		return error;
 	memset(&address, 0, sizeof(address));
-	ip_address(interface_is_roce(interface) ? &interface->link.source : &link_local, 0,
-		   &address);
-	if (!interface_is_roce(interface))
-		address.ipv6.sin6_scope_id = (uint32_t)interface->link.index;
+	ip_address(link_is_roce(link) ? &link->source : &link_local, 0, &address);
+	if (!link_is_roce(link))
+		address.ipv6.sin6_scope_id = (uint32_t)link->index;
 	if (rdma_create_id(channel->events, id, NULL,
 			   space == SPACE_UDP ? RDMA_PS_UDP : RDMA_PS_IPOIB))
 		return errno;
@@ -184,32 +185,32 @@ static int read_qkey(struct rdma_cm_id *id, uint32_t *qkey)
 	return *qkey ? 0 : EAGAIN;
 }
 
-static struct cm_interface *interface_state(struct interface *interface)
+static struct cm_interface *get_interface(const struct link_facts *link, void **edge)
 {
-	struct cm_interface *state = interface->edge;
+	struct cm_interface *interface = *edge;
 
-	if (!state) {
-		state = interface->edge = allocate(1, sizeof(*state));
-		TAILQ_INIT(&state->bundles);
+	if (!interface) {
+		interface = *edge = allocate(1, sizeof(*interface));
+		interface->link = *link;
+		TAILQ_INIT(&interface->bundles);
 	}
-	return state;
+	return interface;
 }
 
-int cm_probe(void *context, struct interface *interface)
+int cm_probe(struct cm *cm, const struct link_facts *link, void **edge)
 {
-	struct cm_interface *state = interface_state(interface);
-	struct daemon *daemon = context;
+	struct cm_interface *interface = get_interface(link, edge);
 	int error = 0;
 
-	if (interface_is_roce(interface) || state->probed_in_turn == daemon->turn)
+	if (link_is_roce(link) || interface->probed_in_turn == cm->loop->turn)
 		return 0;
-	if (!state->probe_id)
-		error = bind_id(&daemon->cm->channels[PARKING_USUAL], interface, SPACE_IPOIB,
-				&state->probe_id);
+	if (!interface->probe_id)
+		error = bind_id(&cm->channels[PARKING_USUAL], link, SPACE_IPOIB,
+				&interface->probe_id);
 	if (!error)
-		error = read_qkey(state->probe_id, &state->qkey);
+		error = read_qkey(interface->probe_id, &interface->qkey);
 	if (!error)
-		state->probed_in_turn = daemon->turn;
+		interface->probed_in_turn = cm->loop->turn;
 	return error;
 }
 
@@ -219,7 +220,7 @@ static void join_address(const struct ticket *ticket, union socket_address *addr
 	uint16_t place = (uint16_t)(ticket - ticket->bundle->tickets + 1);
 
 	memset(address, 0, sizeof(*address));
-	if (interface_is_roce(ticket->bundle->interface)) {
+	if (link_is_roce(&ticket->bundle->interface->link)) {
 		ip_address(&ticket->mgid, place, address);
 		return;
 	}
@@ -251,21 +252,20 @@ static void destroy_id(struct bundle *bundle)
 static void bundle_free(struct bundle *bundle)
 {
 	destroy_id(bundle);
-	TAILQ_REMOVE(&interface_state(bundle->interface)->bundles, bundle, entry);
+	TAILQ_REMOVE(&bundle->interface->bundles, bundle, entry);
 	free(bundle);
 }
 
-static int find_bundle(struct channel *channel, struct interface *interface, enum space space,
+static int find_bundle(struct channel *channel, struct cm_interface *interface, enum space space,
 		       struct bundle **found)
 {
-	struct cm_interface *state = interface_state(interface);
 	struct bundle *bundle;
 	int error;
 
-	TAILQ_FOREACH(bundle, &state->bundles, entry)
+	TAILQ_FOREACH(bundle, &interface->bundles, entry)
 		if (bundle->id && bundle->used < TICKETS_AN_ID && bundle->space == space &&
 		    bundle->channel == channel &&
-		    (space == SPACE_UDP || bundle->qkey == state->qkey)) {
+		    (space == SPACE_UDP || bundle->qkey == interface->qkey)) {
 			*found = bundle;
 			return 0;
 		}
@@ -273,8 +273,8 @@ static int find_bundle(struct channel *channel, struct interface *interface, enu
 	bundle->interface = interface;
 	bundle->channel = channel;
 	bundle->space = space;
-	TAILQ_INSERT_HEAD(&state->bundles, bundle, entry);
-	error = bind_id(channel, interface, space, &bundle->id);
+	TAILQ_INSERT_HEAD(&interface->bundles, bundle, entry);
+	error = bind_id(channel, &interface->link, space, &bundle->id);
 	if (!error && space == SPACE_IPOIB)
 		error = read_qkey(bundle->id, &bundle->qkey);
 	if (error)
@@ -282,31 +282,29 @@ static int find_bundle(struct channel *channel, struct interface *interface, enu
 	return error;
 }
 
-int cm_join(void *context, struct membership *member, const struct gid *mgid, bool send_only,
-	    struct ticket **joined)
+int cm_join(struct cm *cm, const struct link_facts *link, void **edge,
+	    const struct join_order *order, struct ticket **joined)
 {
 	union socket_address address;
 	struct rdma_cm_join_mc_attr_ex attributes = {
 		.comp_mask = RDMA_CM_JOIN_MC_ATTR_ADDRESS | RDMA_CM_JOIN_MC_ATTR_JOIN_FLAGS,
-		.join_flags = send_only ? RDMA_MC_JOIN_FLAG_SENDONLY_FULLMEMBER
-					: RDMA_MC_JOIN_FLAG_FULLMEMBER,
+		.join_flags = order->send_only ? RDMA_MC_JOIN_FLAG_SENDONLY_FULLMEMBER
+					       : RDMA_MC_JOIN_FLAG_FULLMEMBER,
 		.addr = &address.any,
 	};
-	const struct daemon *daemon = context;
-	struct channel *channel =
-		&daemon->cm
-			 ->channels[mgid_is_link_assigned(mgid) ? PARKING_GUARDED : PARKING_USUAL];
+	enum parking_kind kind =
+		mgid_is_link_assigned(&order->mgid) ? PARKING_GUARDED : PARKING_USUAL;
 	struct bundle *bundle;
 	struct ticket *ticket;
-	int error = cm_probe(context, member->key.interface);
+	int error = cm_probe(cm, link, edge);
 
 	if (!error)
-		error = find_bundle(channel, member->key.interface, member->key.space, &bundle);
+		error = find_bundle(&cm->channels[kind], *edge, order->space, &bundle);
 	if (error)
 		return error;
 	for (ticket = bundle->tickets; ticket->bundle;)
 		ticket++;
-	*ticket = (struct ticket){ bundle, member, *mgid };
+	*ticket = (struct ticket){ bundle, order->member, order->mgid };
 	join_address(ticket, &address);
 	if (rdma_join_multicast_ex(bundle->id, &attributes, ticket)) {
 		ticket->bundle = NULL;
@@ -317,52 +315,56 @@ int cm_join(void *context, struct membership *member, const struct gid *mgid, bo
 	return 0;
 }
 
-void cm_leave(void *context, struct ticket *ticket)
+void cm_leave(struct ticket *ticket)
 {
 	struct bundle *bundle = ticket->bundle;
 	bool failed = bundle->id && leave_in_library(ticket);
 
-	(void)context;
 	ticket->bundle = NULL;
 	/* The adapter has gone. Events of the join may still be queued, and only this discards
 	 * them. */
 	if (failed)
 		destroy_id(bundle);
-	if (!--bundle->used &&
-	    (!bundle->id || TAILQ_FIRST(&interface_state(bundle->interface)->bundles) != bundle))
+	if (!--bundle->used && (!bundle->id || TAILQ_FIRST(&bundle->interface->bundles) != bundle))
 		bundle_free(bundle);
 }
 
-void cm_close_interface(void *context, struct interface *interface)
+void cm_close_interface(const struct cm *cm, void *edge)
 {
-	const struct daemon *daemon = context;
-	struct cm_interface *state = interface->edge;
+	struct cm_interface *interface = edge;
 
-	/* For a restart the joins must stay in the kernel, so the ids are left as they are. */
-	if (!state || daemon->mode == DAEMON_EXITING)
+	if (cm->keeps_joins)
 		return;
-	FOR_EACH_SAFE(bundle, &state->bundles, entry)
+	FOR_EACH_SAFE(bundle, &interface->bundles, entry)
 		bundle_free(bundle);
-	if (state->probe_id)
-		rdma_destroy_id(state->probe_id);
-	free(state);
+	if (interface->probe_id)
+		rdma_destroy_id(interface->probe_id);
+	free(interface);
 }
 
-void cm_open(struct daemon *daemon)
+struct cm *cm_open(struct loop *loop, struct core *core, struct parking *parking)
 {
-	daemon->cm = allocate(1, sizeof(*daemon->cm));
+	struct cm *cm = allocate(1, sizeof(*cm));
+
+	*cm = (struct cm){ .loop = loop, .core = core, .parking = parking };
 	for (enum parking_kind kind = 0; kind < PARKING_KIND_COUNT; kind++)
-		daemon->cm->channels[kind] = (struct channel){ .daemon = daemon, .kind = kind };
+		cm->channels[kind] = (struct channel){ .cm = cm, .kind = kind };
+	return cm;
 }
 
-void cm_close(struct daemon *daemon)
+void cm_keep_joins(struct cm *cm)
+{
+	cm->keeps_joins = true;
+}
+
+void cm_close(struct cm *cm)
 {
 	for (size_t i = 0; i < PARKING_KIND_COUNT; i++) {
-		struct channel *channel = &daemon->cm->channels[i];
+		struct channel *channel = &cm->channels[i];
 
 		sd_event_source_disable_unref(channel->gathering.source);
 		if (channel->events)
 			rdma_destroy_event_channel(channel->events);
 	}
-	free(daemon->cm);
+	free(cm);
 }

@@ -1,16 +1,19 @@
-/* Joins and leaves through librdmacm. The functions with a context are the core's actions. */
+/* Joins and leaves through librdmacm, for the core's actions. */
 #pragma once
 
-#include "mcastd/daemon.h"
+#include "mcastd/edge/parking.h"
 
-void cm_open(struct daemon *daemon);
-void cm_run(struct daemon *daemon);
+struct cm *cm_open(struct loop *loop, struct core *core, struct parking *parking);
+void cm_run(struct cm *cm);
+
+/* For a restart: from here on, closing an interface leaves its joins in the kernel. */
+void cm_keep_joins(struct cm *cm);
 
 /* Sends no leave by itself: the kernel does, unless the channel is parked. */
-void cm_close(struct daemon *daemon);
+void cm_close(struct cm *cm);
 
-int cm_probe(void *context, struct interface *interface);
-int cm_join(void *context, struct membership *member, const struct gid *mgid, bool send_only,
-	    struct ticket **ticket);
-void cm_leave(void *context, struct ticket *ticket);
-void cm_close_interface(void *context, struct interface *interface);
+int cm_probe(struct cm *cm, const struct link_facts *link, void **edge);
+int cm_join(struct cm *cm, const struct link_facts *link, void **edge,
+	    const struct join_order *order, struct ticket **joined);
+void cm_leave(struct ticket *ticket);
+void cm_close_interface(const struct cm *cm, void *edge);

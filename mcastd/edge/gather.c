@@ -1,16 +1,16 @@
 #include "mcastd/edge/gather.h"
 
-void gather_begin(struct daemon *daemon, struct gathering *gathering, usec span)
+void gather_begin(struct loop *loop, struct gathering *gathering, usec span)
 {
 	if (span < MS) /* the loop cannot wait for less */
 		return;
-	gathering->until = daemon->core.now + span;
+	gathering->until = loop->now + span;
 	sd_event_source_set_enabled(gathering->source, SD_EVENT_OFF);
 }
 
-void gather_run(struct daemon *daemon, struct gathering *gathering)
+void gather_run(struct loop *loop, struct gathering *gathering)
 {
-	if (!gathering->until || !daemon_is_due(daemon, gathering->until))
+	if (!gathering->until || !loop_is_due(loop, gathering->until))
 		return;
 	gathering->until = 0;
 	sd_event_source_set_enabled(gathering->source, SD_EVENT_ON);

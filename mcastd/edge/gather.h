@@ -2,7 +2,7 @@
  */
 #pragma once
 
-#include "mcastd/daemon.h"
+#include "mcastd/loop.h"
 
 struct gathering {
 	sd_event_source *source;
@@ -10,5 +10,5 @@ struct gathering {
 };
 
 /* Call when the source has run dry. SPAN comes from the port's pacer. */
-void gather_begin(struct daemon *daemon, struct gathering *gathering, usec span);
-void gather_run(struct daemon *daemon, struct gathering *gathering);
+void gather_begin(struct loop *loop, struct gathering *gathering, usec span);
+void gather_run(struct loop *loop, struct gathering *gathering);

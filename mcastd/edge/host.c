@@ -2,10 +2,8 @@
 
 #include "mcastd/edge/adapter.h"
 #include "mcastd/edge/links.h"
-#include "mcastd/edge/responder.h"
 #include "mcastd/edge/umad.h"
 #include "mcastd/log.h"
-#include "mcastd/report.h"
 
 #include <errno.h>
 
@@ -20,6 +18,10 @@
 	     (port) < (adapter)->ports + (adapter)->port_count; (port)++)
 
 struct host {
+	struct loop *loop;
+	struct core *core;
+	struct responder *responder;
+	struct report *report;
 	TAILQ_HEAD(, adapter) adapters;
 	struct links *links;
 	sd_event_source *link_source;
@@ -30,7 +32,7 @@ struct host {
 	int open_error; /* the last one logged */
 };
 
-struct survey {
+struct sweep {
 	struct host *host;
 	struct link_facts *links;
 	size_t link_count;
@@ -61,41 +63,40 @@ static void find_port(const struct host *host, struct link *link)
 
 static void add_link(struct link *link, void *context)
 {
-	struct survey *survey = context;
+	struct sweep *sweep = context;
 
-	find_port(survey->host, link);
+	find_port(sweep->host, link);
 	if (!link->is_ipoib && !link->facts.port_id)
 		return;
-	survey->host->is_incomplete |= !link->facts.port_id;
-	survey->hash += hash_bytes(&link->facts.index, sizeof(link->facts.index));
-	survey->links = grow(survey->links, survey->link_count, sizeof(*survey->links));
-	survey->links[survey->link_count++] = link->facts;
+	sweep->host->is_incomplete |= !link->facts.port_id;
+	sweep->hash += hash_bytes(&link->facts.index, sizeof(link->facts.index));
+	sweep->links = grow(sweep->links, sweep->link_count, sizeof(*sweep->links));
+	sweep->links[sweep->link_count++] = link->facts;
 }
 
-static void tell_core(struct daemon *daemon)
+static void tell_core(struct host *host)
 {
-	struct host *host = daemon->host;
-	struct survey survey = { .host = host };
+	struct sweep sweep = { .host = host };
 	struct port_facts *ports = NULL;
 	struct adapter *adapter;
 	size_t port_count = 0;
 
 	host->is_incomplete = false;
-	links_visit(host->links, add_link, &survey);
+	links_visit(host->links, add_link, &sweep);
 	TAILQ_FOREACH(adapter, &host->adapters, entry)
 		FOR_EACH_PORT(port, adapter) {
 			ports = grow(ports, port_count, sizeof(*ports));
 			ports[port_count++] = port->facts;
 			host->is_incomplete |= port->facts.umad_error;
 		}
-	core_set_topology(&daemon->core,
-			  &(struct topology){ ports, port_count, survey.links, survey.link_count });
+	core_set_topology(host->core,
+			  &(struct topology){ ports, port_count, sweep.links, sweep.link_count });
 	free(ports);
-	free(survey.links);
-	responder_update_holds(daemon);
-	if (survey.hash != host->links_hash) {
-		host->links_hash = survey.hash;
-		host->changed_at = daemon->core.now;
+	free(sweep.links);
+	responder_update_holds(host->responder);
+	if (sweep.hash != host->links_hash) {
+		host->links_hash = sweep.hash;
+		host->changed_at = host->loop->now;
 		host->look_at = 0;
 	}
 }
@@ -119,7 +120,7 @@ static void remove_dead(struct host *host)
 		}
 }
 
-static void report_resets(struct daemon *daemon, struct adapter *adapter)
+static void report_resets(struct host *host, struct adapter *adapter)
 {
 	FOR_EACH_PORT(port, adapter) {
 		const struct port_facts *facts = &port->facts;
@@ -127,9 +128,9 @@ static void report_resets(struct daemon *daemon, struct adapter *adapter)
 		if (!port->was_reset || facts->is_roce)
 			continue;
 		port->was_reset = false;
-		daemon->longest_turn = 0;
-		core_port_reset(&daemon->core, facts->id);
-		report_flush(daemon);
+		host->loop->longest_turn = 0;
+		core_port_reset(host->core, facts->id);
+		report_flush(host->report);
 		log_info("port %s:%u dropped its memberships: %s", facts->device, facts->number,
 			 facts->state == PORT_ACTIVE ? "the subnet manager set it up anew"
 						     : "it is not active");
@@ -138,8 +139,7 @@ static void report_resets(struct daemon *daemon, struct adapter *adapter)
 
 static int take_port_events(sd_event_source *source, int fd, uint32_t events, void *context)
 {
-	struct daemon *daemon = context;
-	struct host *host = daemon->host;
+	struct host *host = context;
 	struct adapter *adapter;
 
 	(void)fd, (void)events;
@@ -148,33 +148,33 @@ static int take_port_events(sd_event_source *source, int fd, uint32_t events, vo
 			continue;
 		adapter_take_events(adapter);
 		if (adapter->mapping_may_change)
-			host->read_links_at = daemon->core.now + IPOIB_DELAY;
+			host->read_links_at = host->loop->now + IPOIB_DELAY;
 		adapter->mapping_may_change = false;
 	}
 	remove_dead(host);
-	tell_core(daemon);
+	tell_core(host);
 	TAILQ_FOREACH(adapter, &host->adapters, entry)
-		report_resets(daemon, adapter);
-	host->changed_at = daemon->core.now;
+		report_resets(host, adapter);
+	host->changed_at = host->loop->now;
 	host->look_at = 0;
 	return 0;
 }
 
 static int take_link_events(sd_event_source *source, int fd, uint32_t events, void *context)
 {
-	struct daemon *daemon = context;
+	struct host *host = context;
 
 	(void)source, (void)fd, (void)events;
-	if (links_take_events(daemon->host->links)) {
-		tell_core(daemon);
+	if (links_take_events(host->links)) {
+		tell_core(host);
 	} else {
 		log_info("netlink lost events: reading all interfaces again");
-		daemon->host->read_links_at = daemon->core.now;
+		host->read_links_at = host->loop->now;
 	}
 	return 0;
 }
 
-static void open_sa_lines(struct daemon *daemon, struct adapter *adapter)
+static void open_sa_lines(struct host *host, struct adapter *adapter)
 {
 	FOR_EACH_PORT(port, adapter) {
 		struct port_facts *facts = &port->facts;
@@ -182,7 +182,7 @@ static void open_sa_lines(struct daemon *daemon, struct adapter *adapter)
 
 		if (port->sa_line || facts->is_roce)
 			continue;
-		port->sa_line = sa_line_open(daemon, facts, &facts->umad_error);
+		port->sa_line = sa_line_open(host->loop, host->core, facts, &facts->umad_error);
 		if (facts->umad_error && !before)
 			log_warning(
 				"cannot open umad for %s:%u (%s): until it can be, MLIDs are not "
@@ -193,9 +193,8 @@ static void open_sa_lines(struct daemon *daemon, struct adapter *adapter)
 	}
 }
 
-static void add_adapter(struct daemon *daemon, struct ibv_device *device)
+static void add_adapter(struct host *host, struct ibv_device *device)
 {
-	struct host *host = daemon->host;
 	struct adapter *adapter = adapter_open(device, &host->last_port_id);
 
 	if (!adapter) {
@@ -207,10 +206,10 @@ static void add_adapter(struct daemon *daemon, struct ibv_device *device)
 		host->open_error = error;
 		return;
 	}
-	adapter->source = daemon_watch(daemon, adapter->verbs->async_fd, PRIORITY_PORT,
-				       take_port_events, daemon);
+	adapter->source = loop_watch(host->loop, adapter->verbs->async_fd, PRIORITY_PORT,
+				     take_port_events, host);
 	TAILQ_INSERT_TAIL(&host->adapters, adapter, entry);
-	host->changed_at = daemon->core.now;
+	host->changed_at = host->loop->now;
 	log_info("found adapter %s", ibv_get_device_name(device));
 }
 
@@ -224,10 +223,9 @@ static bool is_open(const struct host *host, const struct ibv_device *device)
 	return false;
 }
 
-static void look(struct daemon *daemon)
+static void look(struct host *host)
 {
 	struct ibv_device **devices = ibv_get_device_list(NULL);
-	struct host *host = daemon->host;
 	struct adapter *adapter;
 
 	TAILQ_FOREACH(adapter, &host->adapters, entry) {
@@ -241,44 +239,41 @@ static void look(struct daemon *daemon)
 	remove_dead(host);
 	for (struct ibv_device **device = devices; device && *device; device++)
 		if ((*device)->transport_type == IBV_TRANSPORT_IB && !is_open(host, *device))
-			add_adapter(daemon, *device);
+			add_adapter(host, *device);
 	if (devices)
 		ibv_free_device_list(devices);
 	TAILQ_FOREACH(adapter, &host->adapters, entry)
-		open_sa_lines(daemon, adapter);
-	tell_core(daemon);
-	host->looked_at = daemon->core.now;
+		open_sa_lines(host, adapter);
+	tell_core(host);
+	host->looked_at = host->loop->now;
 	host->look_at = 0;
 }
 
-void host_refresh(struct daemon *daemon)
+void host_refresh(struct host *host)
 {
-	if (daemon->core.now >= daemon->host->looked_at + LOOK_FIRST)
-		look(daemon);
+	if (host->loop->now >= host->looked_at + LOOK_FIRST)
+		look(host);
 }
 
-void host_run(struct daemon *daemon)
+void host_run(struct host *host)
 {
-	struct host *host = daemon->host;
-
-	if (host->read_links_at && daemon_is_due(daemon, host->read_links_at)) {
+	if (host->read_links_at && loop_is_due(host->loop, host->read_links_at)) {
 		bool done = links_read_again(host->links);
 
-		host->read_links_at = done ? 0 : daemon->core.now + SECOND;
+		host->read_links_at = done ? 0 : host->loop->now + SECOND;
 		if (done)
-			tell_core(daemon);
+			tell_core(host);
 		else
-			daemon_is_due(daemon, host->read_links_at);
+			loop_is_due(host->loop, host->read_links_at);
 	}
-	if (host->look_at && host->look_at <= daemon->core.now)
-		look(daemon);
+	if (host->look_at && host->look_at <= host->loop->now)
+		look(host);
 }
 
-void host_plan(struct daemon *daemon)
+void host_plan(struct host *host)
 {
-	const uint64_t *waiting = daemon->core.counters.groups[STATE_WAITING];
-	struct host *host = daemon->host;
-	usec now = daemon->core.now, calm = now - host->changed_at;
+	const uint64_t *waiting = core_counters(host->core)->groups[STATE_WAITING];
+	usec now = host->loop->now, calm = now - host->changed_at;
 
 	if (!waiting[REASON_NO_INTERFACE] && !waiting[REASON_PORT_DOWN] && !waiting[REASON_NO_SM] &&
 	    !(host->is_incomplete && calm < SETTLING))
@@ -286,51 +281,53 @@ void host_plan(struct daemon *daemon)
 	else if (!host->look_at)
 		host->look_at = now + clamp(calm / 2, LOOK_FIRST, LOOK_LAST);
 	if (host->look_at)
-		daemon->wake_at = smaller(daemon->wake_at, host->look_at);
+		loop_wake_at(host->loop, host->look_at);
 }
 
-void host_ask_sa(void *context, const struct port *asking, uint32_t tid,
+void host_ask_sa(struct host *host, uint32_t port_id, uint32_t tid,
 		 const struct sa_request *request)
 {
-	const struct daemon *daemon = context;
 	struct adapter *adapter;
 
-	TAILQ_FOREACH(adapter, &daemon->host->adapters, entry)
+	TAILQ_FOREACH(adapter, &host->adapters, entry)
 		FOR_EACH_PORT(port, adapter)
-			if (port->facts.id == asking->facts.id && port->sa_line)
+			if (port->facts.id == port_id && port->sa_line)
 				sa_line_queue(port->sa_line, tid, request);
 }
 
-void host_send(struct daemon *daemon)
+void host_send(struct host *host)
 {
 	struct adapter *adapter;
 
-	TAILQ_FOREACH(adapter, &daemon->host->adapters, entry)
+	TAILQ_FOREACH(adapter, &host->adapters, entry)
 		FOR_EACH_PORT(port, adapter)
 			if (port->sa_line)
 				sa_line_send(port->sa_line);
 }
 
-bool host_open(struct daemon *daemon, struct cause *cause)
+struct host *host_open(struct loop *loop, struct core *core, struct responder *responder,
+		       struct report *report, struct cause *cause)
 {
-	struct host *host = daemon->host = allocate(1, sizeof(*host));
+	struct links *links = links_open(cause);
+	struct host *host;
 
+	if (!links)
+		return NULL;
+	host = allocate(1, sizeof(*host));
+	*host = (struct host){
+		.loop = loop, .core = core, .responder = responder, .report = report, .links = links
+	};
 	TAILQ_INIT(&host->adapters);
-	host->links = links_open(cause);
-	if (!host->links)
-		return false;
-	host->link_source = daemon_watch(daemon, links_fd(host->links), PRIORITY_PORT,
-					 take_link_events, daemon);
-	look(daemon);
+	host->link_source = loop_watch(host->loop, links_fd(host->links), PRIORITY_PORT,
+				       take_link_events, host);
+	look(host);
 	if (TAILQ_EMPTY(&host->adapters))
 		log_warning("this host has no RDMA adapter: groups will wait for one");
-	return true;
+	return host;
 }
 
-void host_close(struct daemon *daemon)
+void host_close(struct host *host)
 {
-	struct host *host = daemon->host;
-
 	if (!host)
 		return;
 	FOR_EACH_SAFE(adapter, &host->adapters, entry)

@@ -1,18 +1,20 @@
 /* Puts adapters and interfaces together into the topology that the core sees. */
 #pragma once
 
-#include "mcastd/daemon.h"
+#include "mcastd/edge/responder.h"
+#include "mcastd/report.h"
 
-bool host_open(struct daemon *daemon, struct cause *cause);
-void host_close(struct daemon *daemon);
+struct host *host_open(struct loop *loop, struct core *core, struct responder *responder,
+		       struct report *report, struct cause *cause);
+void host_close(struct host *host);
 
 /* Looks now for what raises no event: a new adapter, a port in INIT, access to umad. */
-void host_refresh(struct daemon *daemon);
+void host_refresh(struct host *host);
 
 /* In each turn: before the core runs, to send its requests, and to plan the next look. */
-void host_run(struct daemon *daemon);
-void host_send(struct daemon *daemon);
-void host_plan(struct daemon *daemon);
+void host_run(struct host *host);
+void host_send(struct host *host);
+void host_plan(struct host *host);
 
-void host_ask_sa(void *context, const struct port *port, uint32_t tid,
+void host_ask_sa(struct host *host, uint32_t port_id, uint32_t tid,
 		 const struct sa_request *request);

@@ -1,6 +1,6 @@
 #include "mcastd/edge/links.h"
 
-#include "mcastd/core/base.h"
+#include "mcastd/base.h"
 
 #include <net/if_arp.h>
 #include <netlink/cache.h>

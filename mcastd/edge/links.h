@@ -1,7 +1,7 @@
 /* The host's network interfaces, followed through libnl. */
 #pragma once
 
-#include "mcastd/core/facts.h"
+#include "mcastd/core/core.h"
 
 struct links;
 

@@ -2,6 +2,7 @@
 
 #include "mcastd/log.h"
 
+#include <stdio.h>
 #include <systemd/sd-daemon.h>
 #include <unistd.h>
 
@@ -11,27 +12,30 @@
 static const char *const prefixes[PARKING_KIND_COUNT] = { "joins-", "guarded-" };
 
 struct parking {
+	struct loop *loop;
 	char **old_names; /* of the descriptors from SD_LISTEN_FDS_START on; NULL once dropped */
 	int old_count;
 	char own_names[PARKING_KIND_COUNT][32];
 	usec give_up_at;
 };
 
-void parking_open(struct daemon *daemon)
+struct parking *parking_open(struct loop *loop)
 {
-	struct parking *parking = daemon->parking = allocate(1, sizeof(*parking));
+	struct parking *parking = allocate(1, sizeof(*parking));
 
+	parking->loop = loop;
 	parking->old_count = sd_listen_fds_with_names(false, &parking->old_names);
-	parking->give_up_at = daemon->core.now + PATIENCE;
+	parking->give_up_at = loop->now + PATIENCE;
+	return parking;
 }
 
-void parking_store(struct daemon *daemon, enum parking_kind kind, int fd)
+void parking_store(struct parking *parking, enum parking_kind kind, int fd)
 {
-	char *name = daemon->parking->own_names[kind];
+	char *name = parking->own_names[kind];
 	char message[96];
 
-	snprintf(name, sizeof(*daemon->parking->own_names), "%s%ju", prefixes[kind],
-		 (uintmax_t)daemon->core.now);
+	snprintf(name, sizeof(*parking->own_names), "%s%ju", prefixes[kind],
+		 (uintmax_t)parking->loop->now);
 	snprintf(message, sizeof(message), "FDSTORE=1\nFDPOLL=0\nFDNAME=%s", name);
 	if (sd_pid_notify_with_fds(0, false, message, &fd, 1) < 0)
 		log_warning(
@@ -68,16 +72,18 @@ static void forget_all_old(struct parking *parking, bool from_store)
 	parking->old_count = 0;
 }
 
-void parking_run(struct daemon *daemon)
+void parking_drop_old(struct parking *parking)
 {
-	struct parking *parking = daemon->parking;
+	forget_all_old(parking, true);
+}
 
+void parking_run(struct parking *parking, const struct core *core)
+{
 	if (parking->old_count <= 0)
 		return;
-	if (daemon->mode == DAEMON_STOPPING || !core_is_busy(&daemon->core) ||
-	    daemon_is_due(daemon, parking->give_up_at))
+	if (!core_is_busy(core) || loop_is_due(parking->loop, parking->give_up_at))
 		forget_all_old(parking, true);
-	for (int i = 0; daemon->core.link_assigned_ended && i < parking->old_count; i++)
+	for (int i = 0; core_lost_link_assigned(core) && i < parking->old_count; i++)
 		if (parking->old_names[i] && !is_of_kind(parking->old_names[i], PARKING_USUAL))
 			forget_old(parking, i, true);
 }
@@ -95,10 +101,8 @@ void parking_abandon(void)
 	free(names);
 }
 
-void parking_close(struct daemon *daemon, bool empty_store)
+void parking_close(struct parking *parking, bool empty_store)
 {
-	struct parking *parking = daemon->parking;
-
 	forget_all_old(parking, empty_store);
 	for (size_t i = 0; empty_store && i < PARKING_KIND_COUNT; i++)
 		if (*parking->own_names[i])

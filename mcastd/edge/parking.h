@@ -4,18 +4,20 @@
  */
 #pragma once
 
-#include "mcastd/daemon.h"
+#include "mcastd/core/core.h"
+#include "mcastd/loop.h"
 
 /* Link-local assigned MGIDs have a channel of their own, which may have to go early: see guard.h.
  */
 enum parking_kind { PARKING_USUAL, PARKING_GUARDED, PARKING_KIND_COUNT };
 
-void parking_open(struct daemon *daemon);
-void parking_store(struct daemon *daemon, enum parking_kind kind, int fd);
+struct parking *parking_open(struct loop *loop);
+void parking_store(struct parking *parking, enum parking_kind kind, int fd);
 
 /* For a daemon that cannot start: nothing would watch the guarded joins until one can. */
 void parking_abandon(void);
 
 /* Drops the channels of earlier runs once every group has been joined anew or has timed out. */
-void parking_run(struct daemon *daemon);
-void parking_close(struct daemon *daemon, bool empty_store);
+void parking_run(struct parking *parking, const struct core *core);
+void parking_drop_old(struct parking *parking);
+void parking_close(struct parking *parking, bool empty_store);

@@ -1,7 +1,6 @@
 #include "mcastd/edge/process.h"
 
-#include "mcastd/core/holds/holds.h"
-
+#include <stdio.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -37,40 +36,39 @@ static int take_exit(sd_event_source *source, int fd, uint32_t events, void *con
 	const struct watch *watch = context;
 
 	(void)source, (void)fd, (void)events;
-	holder_drop(watch->core, watch->holder);
+	core_drop_holder(watch->core, watch->holder);
 	return 0;
 }
 
-bool process_watch(struct daemon *daemon, struct holder *holder, struct cause *cause)
+bool process_watch(struct loop *loop, struct core *core, struct holder *holder,
+		   struct process *process, struct cause *cause)
 {
-	int pid = holder->identity.pid, fd;
+	int pid = process->pid, fd;
 	struct watch *watch;
 	uint64_t started;
 
-	if (holder->edge)
-		return true;
 	if (pid <= 0)
 		return fail(cause, "the calling process is outside the daemon's PID namespace");
 	fd = (int)syscall(SYS_pidfd_open, pid, 0);
 	if (fd < 0)
 		return fail(cause, "cannot watch process %d: %m", pid);
 	started = start_time(pid);
-	if (holder->started && started != holder->started) {
+	if (process->started && started != process->started) {
 		close(fd);
 		return fail(cause, "process %d has ended", pid);
 	}
 	/* Where /proc is hidden the start is unknown: such a hold does not outlive the daemon. */
-	holder->started = started ? started : UINT64_MAX >> 1;
-	watch = holder->edge = allocate(1, sizeof(*watch));
-	*watch = (struct watch){ &daemon->core, holder, NULL };
-	watch->source = daemon_watch(daemon, fd, SD_EVENT_PRIORITY_NORMAL, take_exit, watch);
+	process->started = started ? started : UINT64_MAX >> 1;
+	watch = process->edge = allocate(1, sizeof(*watch));
+	*watch = (struct watch){ core, holder, NULL };
+	watch->source = loop_watch(loop, fd, SD_EVENT_PRIORITY_NORMAL, take_exit, watch);
 	sd_event_source_set_io_fd_own(watch->source, true);
 	return true;
 }
 
-void process_unwatch(struct holder *holder)
+void process_unwatch(struct process *process)
 {
-	struct watch *watch = holder->edge;
+	struct watch *watch = process->edge;
 
 	if (watch)
 		sd_event_source_disable_unref(watch->source);

@@ -1,8 +1,10 @@
 /* Ends a process's holds when it ends, however that happens. */
 #pragma once
 
-#include "mcastd/daemon.h"
+#include "mcastd/core/core.h"
+#include "mcastd/loop.h"
 
-/* Fails if the process is gone, or if it is not the one that started at holder->started. */
-bool process_watch(struct daemon *daemon, struct holder *holder, struct cause *cause);
-void process_unwatch(struct holder *holder);
+/* Fails if the process is gone, or if it is not the one that started at process->started. */
+bool process_watch(struct loop *loop, struct core *core, struct holder *holder,
+		   struct process *process, struct cause *cause);
+void process_unwatch(struct process *process);

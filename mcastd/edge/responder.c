@@ -1,9 +1,6 @@
 #include "mcastd/edge/responder.h"
 
-#include "mcastd/core/holds/holds.h"
-#include "mcastd/core/topology.h"
 #include "mcastd/log.h"
-#include "mcastd/wants.h"
 #include "probe/probe.h"
 
 #define LISTENERS_A_DEVICE 32
@@ -12,7 +9,7 @@ static const struct identity prober = { .kind = HOLDER_PROBES };
 
 struct listener {
 	TAILQ_ENTRY(listener) entry;
-	struct daemon *daemon;
+	const struct loop *loop;
 	int link_index;
 	uint32_t port_id, generation;
 	bool is_current;
@@ -22,33 +19,39 @@ struct listener {
 };
 
 struct responder {
+	struct loop *loop;
+	struct core *core;
+	bool is_enabled;
 	TAILQ_HEAD(, listener) listeners;
 };
 
-void responder_update_holds(struct daemon *daemon)
+void responder_update_holds(struct responder *responder)
 {
-	struct core *core = &daemon->core;
-	struct holder *holder = holder_get(core, &prober);
 	struct range range;
 	struct cause unused;
-	struct interface *interface;
 
 	range_parse(PROBE_GROUP, &range, &unused);
-	holder_doom(holder, true);
-	TAILQ_FOREACH(interface, &core->interfaces, entry) {
-		struct terms terms = { .space = SPACE_UDP };
+	core_replace_begin(responder->core, HOLDER_PROBES);
+	FOR_EACH_IN_CORE(interface, interface, responder->core) {
+		struct interface_view view = interface_view(interface);
+		struct hold_run run = { .terms.space = SPACE_UDP, .range = range };
 
-		if (!daemon->config.answer_probes || daemon->mode != DAEMON_RUNNING ||
-		    !interface_is_live(interface) || interface->link.is_enslaved ||
-		    !interface->link.is_up)
+		if (!responder->is_enabled || !view.is_live || view.link->is_enslaved ||
+		    !view.link->is_up)
 			continue;
-		memcpy(terms.interface, interface->link.name, sizeof(terms.interface));
-		if (!interface_is_roce(interface))
-			terms.rate = terms.mtu =
-				LIMIT_PARTITION; /* so that slow ports can be probed too */
-		hold_range(core, holder, &terms, &range, 0);
+		memcpy(run.terms.interface, view.link->name, sizeof(run.terms.interface));
+		/* So that slow ports can be probed too. */
+		if (!link_is_roce(view.link))
+			run.terms.rate = run.terms.mtu = LIMIT_PARTITION;
+		core_hold(responder->core, &prober, &run);
 	}
-	holder_drop_doomed(core, holder);
+	core_replace_end(responder->core, HOLDER_PROBES);
+}
+
+void responder_enable(struct responder *responder, bool is_enabled)
+{
+	responder->is_enabled = is_enabled;
+	responder_update_holds(responder);
 }
 
 static int take_datagrams(sd_event_source *source, int fd, uint32_t events, void *context)
@@ -62,20 +65,20 @@ static int take_datagrams(sd_event_source *source, int fd, uint32_t events, void
 	/* Bounded by the receive queue, which is filled again only when it has run dry. */
 	while (endpoint_receive(listener->endpoint, &datagram))
 		probe_answer(&listener->answerer, listener->endpoint, &datagram,
-			     listener->daemon->core.now);
+			     listener->loop->now);
 	return 0;
 }
 
-static struct listener *listener_open(struct daemon *daemon, const struct membership *member)
+static struct listener *listener_open(struct responder *responder, const struct member_view *member)
 {
 	struct listener *listener = allocate(1, sizeof(*listener));
-	const struct interface *interface = member->key.interface;
+	struct interface_view interface = interface_view(member->interface);
 	struct endpoint_place place = {
-		.device = interface->port->facts.device,
-		.port = interface->port->facts.number,
-		.pkey_index = interface->partition.index,
+		.device = interface.port->device,
+		.port = interface.port->number,
+		.pkey_index = interface.partition.index,
 		.gid_index = member->attachment.gid_index,
-		.mgid = member->key.mgid,
+		.mgid = member->mgid,
 		.mlid = member->attachment.mlid,
 		.qkey = member->attachment.qkey,
 		.sl = member->attachment.sl,
@@ -85,18 +88,18 @@ static struct listener *listener_open(struct daemon *daemon, const struct member
 	struct cause cause;
 
 	*listener = (struct listener){
-		.daemon = daemon,
-		.link_index = interface->link.index,
-		.port_id = interface->link.port_id,
+		.loop = responder->loop,
+		.link_index = interface.link->index,
+		.port_id = interface.link->port_id,
 		.generation = member->generation,
 		.endpoint = endpoint_open(&place, LISTENERS_A_DEVICE, &cause),
 	};
 	if (listener->endpoint)
-		listener->source = daemon_watch(daemon, endpoint_fd(listener->endpoint),
-						SD_EVENT_PRIORITY_NORMAL, take_datagrams, listener);
+		listener->source = loop_watch(responder->loop, endpoint_fd(listener->endpoint),
+					      SD_EVENT_PRIORITY_NORMAL, take_datagrams, listener);
 	else
-		log_warning("%s: cannot answer probes: %s", interface->link.name, cause.text);
-	TAILQ_INSERT_TAIL(&daemon->responder->listeners, listener, entry);
+		log_warning("%s: cannot answer probes: %s", interface.link->name, cause.text);
+	TAILQ_INSERT_TAIL(&responder->listeners, listener, entry);
 	return listener;
 }
 
@@ -115,9 +118,9 @@ static void close_outdated(struct responder *responder)
 }
 
 static struct listener *find_listener(const struct responder *responder,
-				      const struct membership *member)
+				      const struct member_view *member)
 {
-	const struct link_facts *link = &member->key.interface->link;
+	const struct link_facts *link = interface_view(member->interface).link;
 	struct listener *listener;
 
 	TAILQ_FOREACH(listener, &responder->listeners, entry)
@@ -127,31 +130,35 @@ static struct listener *find_listener(const struct responder *responder,
 	return listener;
 }
 
-void responder_run(struct daemon *daemon)
+void responder_run(struct responder *responder)
 {
 	const struct holder *holder =
-		daemon->config.answer_probes ? holder_find(&daemon->core, &prober) : NULL;
+		responder->is_enabled ? core_find_holder(responder->core, &prober) : NULL;
 
-	for (const struct hold *hold = holder ? TAILQ_FIRST(&holder->holds) : NULL; hold;
-	     hold = TAILQ_NEXT(hold, entry)) {
-		struct listener *listener = find_listener(daemon->responder, hold->member);
+	FOR_EACH_HOLD_FROM(hold, holder ? holder_view(holder).first_hold : NULL, next_of_holder) {
+		struct member_view member = member_view(hold_view(hold).member);
+		struct listener *listener = find_listener(responder, &member);
 
-		if (!listener && hold->member->usable)
-			listener = listener_open(daemon, hold->member);
+		if (!listener && member.status.state == STATE_JOINED)
+			listener = listener_open(responder, &member);
 		if (listener)
 			listener->is_current = true;
 	}
-	close_outdated(daemon->responder);
+	close_outdated(responder);
 }
 
-void responder_open(struct daemon *daemon)
+struct responder *responder_open(struct loop *loop, struct core *core)
 {
-	daemon->responder = allocate(1, sizeof(*daemon->responder));
-	TAILQ_INIT(&daemon->responder->listeners);
+	struct responder *responder = allocate(1, sizeof(*responder));
+
+	responder->loop = loop;
+	responder->core = core;
+	TAILQ_INIT(&responder->listeners);
+	return responder;
 }
 
-void responder_close(struct daemon *daemon)
+void responder_close(struct responder *responder)
 {
-	close_outdated(daemon->responder);
-	free(daemon->responder);
+	close_outdated(responder);
+	free(responder);
 }

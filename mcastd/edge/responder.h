@@ -1,11 +1,13 @@
 /* With answer-probes, holds each partition's probe group and answers 'mcastctl ping' there. */
 #pragma once
 
-#include "mcastd/daemon.h"
+#include "mcastd/core/core.h"
+#include "mcastd/loop.h"
 
-void responder_open(struct daemon *daemon);
-void responder_close(struct daemon *daemon);
+struct responder *responder_open(struct loop *loop, struct core *core);
+void responder_close(struct responder *responder);
+void responder_enable(struct responder *responder, bool is_enabled);
 
-/* Call when the interfaces or the configuration have changed. */
-void responder_update_holds(struct daemon *daemon);
-void responder_run(struct daemon *daemon);
+/* Call when the interfaces have changed. */
+void responder_update_holds(struct responder *responder);
+void responder_run(struct responder *responder);

@@ -1,6 +1,6 @@
 #include "mcastd/edge/sa_wire.h"
 
-#include "mcastd/core/base.h"
+#include "mcastd/base.h"
 
 #include <arpa/inet.h>
 #include <endian.h>

@@ -1,7 +1,7 @@
 /* The wire form of the SA requests that the daemon sends, and of their replies. */
 #pragma once
 
-#include "mcastd/core/records.h"
+#include "mcastd/core/core.h"
 
 #define MAD_SIZE 256
 

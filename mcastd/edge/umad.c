@@ -1,7 +1,6 @@
 #include "mcastd/edge/umad.h"
 
 #include "lib/buffer.h"
-#include "mcastd/core/topology.h"
 #include "mcastd/edge/gather.h"
 #include "mcastd/edge/sa_wire.h"
 
@@ -18,7 +17,8 @@
 #define KERNEL_TIMEOUT_MS 5000
 
 struct sa_line {
-	struct daemon *daemon;
+	struct loop *loop;
+	struct core *core;
 	const struct port_facts *port;
 	int handle, agent;
 	struct gathering replies;
@@ -32,7 +32,7 @@ static void deliver(const struct sa_line *line, void *umad, int length)
 
 	if (umad_status(umad) || !sa_decode(umad_get_mad(umad), (size_t)length, &tid, &reply))
 		return;
-	core_sa_reply(&line->daemon->core, line->port->id, tid, &reply);
+	core_sa_reply(line->core, line->port->id, tid, &reply);
 	sa_reply_free(&reply);
 }
 
@@ -56,8 +56,7 @@ static bool receive(const struct sa_line *line)
 static int take_replies(sd_event_source *source, int fd, uint32_t events, void *context)
 {
 	struct sa_line *line = context;
-	const struct port *port = port_find(&line->daemon->core, line->port->id);
-	usec slack = port ? pacer_slack(&port->pacer) : 0;
+	usec slack = core_slack(line->core, line->port->id);
 	int taken = 0;
 
 	(void)fd;
@@ -66,11 +65,12 @@ static int take_replies(sd_event_source *source, int fd, uint32_t events, void *
 	while (taken < REPLIES_A_TURN && receive(line))
 		taken++;
 	if (taken < REPLIES_A_TURN)
-		gather_begin(line->daemon, &line->replies, slack);
+		gather_begin(line->loop, &line->replies, slack);
 	return 0;
 }
 
-struct sa_line *sa_line_open(struct daemon *daemon, const struct port_facts *port, int *error)
+struct sa_line *sa_line_open(struct loop *loop, struct core *core, const struct port_facts *port,
+			     int *error)
 {
 	struct sa_line *line;
 	int handle, agent;
@@ -91,11 +91,11 @@ struct sa_line *sa_line_open(struct daemon *daemon, const struct port_facts *por
 	}
 	line = allocate(1, sizeof(*line));
 	*line = (struct sa_line){
-		.daemon = daemon, .port = port, .handle = handle, .agent = agent
+		.loop = loop, .core = core, .port = port, .handle = handle, .agent = agent
 	};
 	fcntl(umad_get_fd(handle), F_SETFD, FD_CLOEXEC);
 	line->replies.source =
-		daemon_watch(daemon, umad_get_fd(handle), PRIORITY_SA, take_replies, line);
+		loop_watch(loop, umad_get_fd(handle), PRIORITY_SA, take_replies, line);
 	return line;
 }
 
@@ -134,7 +134,7 @@ static void address_to_sa(const struct port_facts *port, void *umad)
 /* A request that cannot be sent is as good as lost, and the core treats it so. */
 void sa_line_send(struct sa_line *line)
 {
-	gather_run(line->daemon, &line->replies);
+	gather_run(line->loop, &line->replies);
 	while (buffer_length(&line->outbox)) {
 		uint64_t umad[(sizeof(struct ib_user_mad) + MAD_SIZE) / 8] = { 0 };
 

@@ -1,7 +1,5 @@
 #include "mcastd/state/journal.h"
 
-#include "mcastd/core/holds/holds.h"
-#include "mcastd/core/member/table.h"
 #include "mcastd/lock.h"
 #include "mcastd/log.h"
 #include "mcastd/state/restore.h"
@@ -18,6 +16,8 @@
 
 /* There is no fsync: the state is void after a reboot anyway. */
 struct journal {
+	struct loop *loop;
+	const struct core *core;
 	char path[PATH_MAX], boot[40];
 	int fd; /* -1 while the file is behind, and only a rewrite can catch up */
 	int lock;
@@ -39,35 +39,46 @@ static bool write_out(int fd, struct buffer *buffer, size_t *size)
 	return true;
 }
 
-static bool write_all_state(struct daemon *daemon, int fd, size_t *size)
+struct draft {
+	struct buffer *out;
+	size_t size;
+	int fd, error;
+};
+
+static void add_to_draft(const struct stored_membership *stored, void *context)
 {
-	struct buffer *out = &daemon->journal->pending;
+	struct draft *draft = context;
 
-	saved_write_header(out, daemon->journal->boot);
-	FOR_EACH_HOLDER(holder, &daemon->core)
-		if (holder_is_runtime(holder))
-			saved_write_holder(out, holder, false);
-	FOR_EACH_MEMBER(member, &daemon->core) {
-		struct stored_membership stored = member_to_store(member);
-
-		if (member->saved)
-			saved_write_group(out, &stored, false);
-		if (buffer_length(out) > PIECE && !write_out(fd, out, size))
-			return false;
-	}
-	return write_out(fd, out, size);
+	if (draft->error)
+		return;
+	saved_write_group(draft->out, stored, false);
+	if (buffer_length(draft->out) > PIECE && !write_out(draft->fd, draft->out, &draft->size))
+		draft->error = errno;
 }
 
-static bool rewrite(struct daemon *daemon)
+static bool write_all_state(struct journal *journal, int fd, size_t *size)
 {
-	struct journal *journal = daemon->journal;
+	struct draft draft = { .out = &journal->pending, .fd = fd };
+
+	saved_write_header(draft.out, journal->boot);
+	FOR_EACH_IN_CORE(holder, holder, journal->core)
+		if (is_runtime(holder_view(holder).identity))
+			saved_write_holder(draft.out, holder, false);
+	core_visit_stored(journal->core, add_to_draft, &draft);
+	*size = draft.size;
+	errno = draft.error;
+	return !draft.error && write_out(fd, draft.out, size);
+}
+
+static bool rewrite(struct journal *journal)
+{
 	char draft[PATH_MAX + 8];
 	size_t size = 0;
 	int fd, error;
 
 	snprintf(draft, sizeof(draft), "%s.new", journal->path);
 	fd = open(draft, O_WRONLY | O_CREAT | O_TRUNC | O_APPEND | O_CLOEXEC | O_NOFOLLOW, 0600);
-	if (fd >= 0 && write_all_state(daemon, fd, &size) && !rename(draft, journal->path)) {
+	if (fd >= 0 && write_all_state(journal, fd, &size) && !rename(draft, journal->path)) {
 		if (journal->fd >= 0)
 			close(journal->fd);
 		else if (journal->retry_at)
@@ -86,9 +97,8 @@ static bool rewrite(struct daemon *daemon)
 	return false;
 }
 
-static void fall_behind(struct daemon *daemon)
+static void fall_behind(struct journal *journal)
 {
-	struct journal *journal = daemon->journal;
 	int error = errno;
 
 	if (!journal->retry_at)
@@ -101,76 +111,60 @@ static void fall_behind(struct daemon *daemon)
 	}
 	buffer_clear(&journal->pending);
 	journal->fd = -1;
-	journal->retry_at = daemon->core.now + RETRY;
+	journal->retry_at = journal->loop->now + RETRY;
 	errno = error;
 }
 
-static bool flush(struct daemon *daemon)
+static bool flush(struct journal *journal)
 {
-	struct journal *journal = daemon->journal;
 	size_t size = journal->size;
 
-	if (journal->fd < 0 && rewrite(daemon))
+	if (journal->fd < 0 && rewrite(journal))
 		return true;
 	if (journal->fd >= 0 && write_out(journal->fd, &journal->pending, &size)) {
 		journal->size = size;
 		return true;
 	}
-	fall_behind(daemon);
+	fall_behind(journal);
 	return false;
 }
 
-static struct journal *current(void *context)
+static bool is_current(const struct journal *journal)
 {
-	struct journal *journal = ((struct daemon *)context)->journal;
-
-	return journal && journal->fd >= 0 ? journal : NULL;
+	return journal && journal->fd >= 0;
 }
 
-bool journal_save_holder(struct daemon *daemon, const struct holder *holder, struct cause *cause)
+bool journal_save_holder(struct journal *journal, const struct holder *holder, struct cause *cause)
 {
-	if (current(daemon))
-		saved_write_holder(&daemon->journal->pending, holder, false);
-	return flush(daemon) ||
-	       fail(cause, "cannot save the change in %s: %m", daemon->journal->path);
+	if (is_current(journal))
+		saved_write_holder(&journal->pending, holder, false);
+	return flush(journal) || fail(cause, "cannot save the change in %s: %m", journal->path);
 }
 
-void journal_forget_holder(void *context, const struct holder *holder)
+void journal_forget_holder(struct journal *journal, const struct holder *holder)
 {
-	if (current(context) && holder_is_runtime(holder))
-		saved_write_holder(&current(context)->pending, holder, true);
+	if (is_current(journal) && is_runtime(holder_view(holder).identity))
+		saved_write_holder(&journal->pending, holder, true);
 }
 
-static void note_group(void *context, const struct membership *member, bool is_gone)
+void journal_note_membership(struct journal *journal, const struct stored_membership *stored,
+			     bool is_gone)
 {
-	struct stored_membership stored = member_to_store(member);
-
-	if (current(context))
-		saved_write_group(&current(context)->pending, &stored, is_gone);
+	if (is_current(journal))
+		saved_write_group(&journal->pending, stored, is_gone);
 }
 
-void journal_save_group(void *context, const struct membership *member)
+void journal_run(struct journal *journal)
 {
-	note_group(context, member, false);
-}
-
-void journal_forget_group(void *context, const struct membership *member)
-{
-	note_group(context, member, true);
-}
-
-void journal_run(struct daemon *daemon)
-{
-	struct journal *journal = daemon->journal;
 	/* A rewrite is a long turn, so it waits for a calm moment if it can. */
-	size_t limit = (journal->rewritten_size + SLACK) * (core_is_busy(&daemon->core) ? 64 : 2);
+	size_t limit = (journal->rewritten_size + SLACK) * (core_is_busy(journal->core) ? 64 : 2);
 
-	if (journal->fd < 0 ? journal->retry_at <= daemon->core.now
+	if (journal->fd < 0 ? journal->retry_at <= journal->loop->now
 			    : buffer_length(&journal->pending) > 0)
-		flush(daemon);
+		flush(journal);
 	if (journal->fd < 0)
-		daemon_is_due(daemon, journal->retry_at);
-	else if (journal->size > limit && !rewrite(daemon))
+		loop_is_due(journal->loop, journal->retry_at);
+	else if (journal->size > limit && !rewrite(journal))
 		journal->rewritten_size = journal->size;
 }
 
@@ -185,38 +179,36 @@ static void read_boot_id(char *boot, int size)
 		fclose(file);
 }
 
-bool journal_open(struct daemon *daemon, struct cause *cause)
+struct journal *journal_open(struct loop *loop, struct core *core, const char *folder,
+			     struct cause *cause)
 {
 	struct journal *journal = allocate(1, sizeof(*journal));
 
+	journal->loop = loop;
+	journal->core = core;
 	journal->fd = -1;
-	snprintf(journal->path, sizeof(journal->path), "%s/state", daemon->options.state_dir);
+	snprintf(journal->path, sizeof(journal->path), "%s/state", folder);
 	read_boot_id(journal->boot, sizeof(journal->boot));
 	journal->lock = lock_beside(journal->path, cause);
-	if (journal->lock >= 0 && restore(daemon, journal->path, journal->boot, cause)) {
-		daemon->journal = journal;
-		return true;
-	}
+	if (journal->lock >= 0 && restore(core, journal->path, journal->boot, cause))
+		return journal;
 	if (journal->lock >= 0)
 		close(journal->lock);
 	free(journal);
-	return false;
+	return NULL;
 }
 
-void journal_close(struct daemon *daemon, bool forget_all)
+void journal_close(struct journal *journal, bool forget_all)
 {
-	struct journal *journal = daemon->journal;
-
 	if (!journal)
 		return;
 	if (forget_all)
 		unlink(journal->path);
 	else
-		flush(daemon);
+		flush(journal);
 	if (journal->fd >= 0)
 		close(journal->fd);
 	close(journal->lock);
 	buffer_clear(&journal->pending);
 	free(journal);
-	daemon->journal = NULL;
 }

@@ -2,17 +2,20 @@
  * rewritten. */
 #pragma once
 
-#include "mcastd/daemon.h"
+#include "mcastd/core/core.h"
+#include "mcastd/loop.h"
 
-/* Also restores what the file holds. */
-bool journal_open(struct daemon *daemon, struct cause *cause);
-void journal_close(struct daemon *daemon, bool forget_all);
+/* Also restores what the file holds. Returns NULL if it cannot. */
+struct journal *journal_open(struct loop *loop, struct core *core, const char *folder,
+			     struct cause *cause);
+void journal_close(struct journal *journal, bool forget_all);
 
 /* Stores the holder's holds, but for the doomed ones, before it returns: all of them or none. */
-bool journal_save_holder(struct daemon *daemon, const struct holder *holder, struct cause *cause);
+bool journal_save_holder(struct journal *journal, const struct holder *holder, struct cause *cause);
 
-/* These are stored by journal_run, in the same turn. The context is the daemon. */
-void journal_forget_holder(void *context, const struct holder *holder);
-void journal_save_group(void *context, const struct membership *member);
-void journal_forget_group(void *context, const struct membership *member);
-void journal_run(struct daemon *daemon);
+/* These are written by journal_run, in the same turn. While the state is restored, JOURNAL is NULL.
+ */
+void journal_forget_holder(struct journal *journal, const struct holder *holder);
+void journal_note_membership(struct journal *journal, const struct stored_membership *stored,
+			     bool is_gone);
+void journal_run(struct journal *journal);

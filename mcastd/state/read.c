@@ -16,7 +16,7 @@ static bool read_header(json_t *record, struct saved *saved, struct cause *cause
 	return true;
 }
 
-static bool read_terms(json_t *entry, struct saved_run *run, struct cause *cause)
+static bool read_terms(json_t *entry, struct hold_run *run, struct cause *cause)
 {
 	const char *space = json_string_value(json_object_get(entry, "space"));
 	const char *kind = json_string_value(json_object_get(entry, "kind"));
@@ -29,7 +29,7 @@ static bool read_terms(json_t *entry, struct saved_run *run, struct cause *cause
 			&rate, "mtu", &mtu, "index", &index) ||
 	    pkey < 0 || pkey > 0xffff || index < 0 || index >= JOB_GROUPS_MAX)
 		return fail(cause, "a hold is malformed");
-	*run = (struct saved_run){
+	*run = (struct hold_run){
 		.terms = { .pkey = (uint16_t)pkey,
 			   .send_only = send_only,
 			   .require_full = require_full },
@@ -48,7 +48,7 @@ static bool read_runs(json_t *holds, struct saved_holder *holder, struct cause *
 	json_t *entry, *group;
 
 	json_array_foreach(holds, i, entry) {
-		struct saved_run run;
+		struct hold_run run;
 
 		if (!read_terms(entry, &run, cause))
 			return false;

@@ -1,10 +1,7 @@
 #include "mcastd/state/restore.h"
 
-#include "mcastd/core/holds/holds.h"
-#include "mcastd/edge/process.h"
 #include "mcastd/log.h"
 #include "mcastd/state/saved.h"
-#include "mcastd/wants.h"
 
 #include <errno.h>
 #include <limits.h>
@@ -29,47 +26,35 @@ static void keep_aside(const char *path, const struct cause *damage)
 			  damage->text, aside);
 }
 
-static bool restore_holder(struct daemon *daemon, const struct saved_holder *saved)
+static void restore_all(struct core *core, const struct saved *saved)
 {
-	struct core *core = &daemon->core;
-	struct holder *holder = holder_get(core, &saved->identity);
-	struct cause ended;
+	struct stored_membership *stored = allocate(HASH_COUNT(saved->groups), sizeof(*stored));
+	size_t holders = 0, groups = 0;
 
-	holder->started = saved->started;
-	if (saved->expires_at <= core->now ||
-	    (saved->identity.kind == HOLDER_PROCESS && !process_watch(daemon, holder, &ended))) {
-		holder_tidy(core, holder);
-		return false;
-	}
-	holder_expire_at(core, holder, saved->expires_at);
-	for (size_t i = 0; i < saved->run_count; i++)
-		hold_range(core, holder, &saved->runs[i].terms, &saved->runs[i].range,
-			   saved->runs[i].index);
-	return true;
+	for (const struct saved_holder *holder = saved->holders; holder; holder = holder->hh.next)
+		holders += core_restore_holder(core, &holder->identity, holder->started,
+					       holder->expires_at, holder->runs, holder->run_count);
+	for (const struct saved_group *group = saved->groups; group; group = group->hh.next)
+		stored[groups++] = group->stored;
+	core_restore(core, stored, groups);
+	free(stored);
+	log_info("restored %zu holder%s and the MLIDs of %zu group%s", holders, plural(holders),
+		 groups, plural(groups));
 }
 
-bool restore(struct daemon *daemon, const char *path, const char *boot, struct cause *cause)
+bool restore(struct core *core, const char *path, const char *boot, struct cause *cause)
 {
 	FILE *file = fopen(path, "re");
 	struct cause damage;
 	struct saved saved;
-	size_t holders = 0;
 
 	if (!file)
 		return errno == ENOENT || fail(cause, "cannot read the saved state %s: %m", path);
 	if (!saved_read(file, &saved, &damage))
 		keep_aside(path, &damage);
 	fclose(file);
-	if (!strcmp(saved.boot, boot)) {
-		for (const struct saved_holder *holder = saved.holders; holder;
-		     holder = holder->hh.next)
-			holders += restore_holder(daemon, holder);
-		for (const struct saved_group *group = saved.groups; group; group = group->hh.next)
-			member_restore(&daemon->core, &group->stored);
-		log_info("restored %zu holder%s and the MLIDs of %u group%s", holders,
-			 plural(holders), HASH_COUNT(saved.groups),
-			 plural(HASH_COUNT(saved.groups)));
-	}
+	if (!strcmp(saved.boot, boot))
+		restore_all(core, &saved);
 	saved_free(&saved);
 	return true;
 }

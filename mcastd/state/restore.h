@@ -1,8 +1,8 @@
 /* Brings back the holds and groups of the daemon's last run in this boot. */
 #pragma once
 
-#include "mcastd/daemon.h"
+#include "mcastd/core/core.h"
 
 /* A damaged file is kept aside, and what can be read of it is used. False if PATH cannot be opened.
  */
-bool restore(struct daemon *daemon, const char *path, const char *boot, struct cause *cause);
+bool restore(struct core *core, const char *path, const char *boot, struct cause *cause);

@@ -2,18 +2,12 @@
 #pragma once
 
 #include "lib/buffer.h"
-#include "mcastd/core/stored.h"
+#include "mcastd/core/core.h"
 
 #include <stdio.h>
+#include <uthash.h>
 
 #define STATE_VERSION 1
-
-/* Consecutive groups that a holder holds on the same terms. */
-struct saved_run {
-	struct terms terms;
-	struct range range;
-	unsigned index;
-};
 
 struct saved_holder {
 	UT_hash_handle hh;
@@ -22,7 +16,7 @@ struct saved_holder {
 	char *name;
 	uint64_t started;
 	usec expires_at;
-	struct saved_run *runs;
+	struct hold_run *runs;
 	size_t run_count;
 };
 

@@ -1,7 +1,7 @@
 /* What every fuzz target needs. */
 #pragma once
 
-#include "mcastd/core/base.h"
+#include "mcastd/base.h"
 
 #undef NDEBUG
 #include <assert.h>

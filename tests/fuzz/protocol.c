@@ -2,47 +2,32 @@
 #include "mcastd/api/message.h"
 #include "mcastd/api/methods.h"
 #include "mcastd/edge/host.h"
-#include "mcastd/edge/process.h"
-#include "mcastd/reload.h"
-#include "mcastd/state/journal.h"
 #include "tests/fuzz/fuzz.h"
 
 /* The edges that the methods touch do nothing here, and neither do the diagnostic methods. */
-#pragma GCC diagnostic push
-#pragma GCC diagnostic ignored "-Wunused-parameter"
-
-void host_refresh(struct daemon *daemon)
+void host_refresh(struct host *host)
 {
-	(void)daemon;
+	(void)host;
 }
 
-bool process_watch(struct daemon *daemon, struct holder *holder, struct cause *cause)
+bool reload(struct setup *setup, struct config *rejected)
 {
-	(void)daemon, (void)holder, (void)cause;
-	return true;
-}
-
-bool journal_save_holder(struct daemon *daemon, const struct holder *holder, struct cause *cause)
-{
-	(void)daemon, (void)holder, (void)cause;
-	return true;
-}
-
-bool reload(struct daemon *daemon, struct config *rejected)
-{
-	(void)daemon, (void)rejected;
+	(void)setup, (void)rejected;
 	abort(); /* the caller has no right to it */
 }
 
-static void close_interface(void *context, struct interface *interface)
+static bool watch_process(void *context, struct holder *holder, struct process *process,
+			  struct cause *cause)
 {
+	(void)context, (void)holder, (void)process, (void)cause;
+	return true;
 }
 
-static void close_holder(void *context, struct holder *holder)
+static bool store_holder(void *context, const struct holder *holder, struct cause *cause)
 {
+	(void)context, (void)holder, (void)cause;
+	return true;
 }
-
-#pragma GCC diagnostic pop
 
 void method_ports(struct call *call)
 {
@@ -69,13 +54,14 @@ static void check_replies(struct buffer *output, bool more)
 	assert(!buffer_length(output));
 }
 
-static void serve(struct daemon *daemon, const struct message *message)
+static void serve(struct service *service, const struct message *message)
 {
 	static const struct caller caller = { .uid = 1000, .pid = 1, .socket = -1 };
 	struct buffer output = { 0 };
-	struct call call = { .daemon = daemon,
+	struct call call = { .service = service,
+			     .core = service->setup->core,
 			     .caller = &caller,
-			     .output = &output,
+			     .output.buffer = &output,
 			     .parameters = message->parameters,
 			     .more = message->more && !message->oneway,
 			     .oneway = message->oneway,
@@ -87,34 +73,37 @@ static void serve(struct daemon *daemon, const struct message *message)
 	/* Only a watch has no end. */
 	while (!call.is_done && (call.deadline != NEVER || !call.task->is_ready)) {
 		if (call.deadline != NEVER)
-			daemon->core.now = call.deadline;
-		core_run(&daemon->core);
+			service->loop->now = call.deadline;
+		core_set_time(call.core, service->loop->now);
+		core_run(call.core);
 		call.task->step(&call);
 	}
 	check_replies(&output, call.more);
 	if (call.task && call.task->end)
 		call.task->end(&call);
 	free(call.state);
-	core_run(&daemon->core);
+	core_run(call.core);
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
-	static const struct core_actions actions = { .close_interface = close_interface,
-						     .close_holder = close_holder };
-	struct daemon daemon = { .config.max_groups_per_user = 64 };
+	static const struct core_actions actions = { .watch_process = watch_process,
+						     .store_holder = store_holder };
+	struct setup setup = { .config.max_groups_per_user = 64,
+			       .core = core_new(&actions, NULL, 1) };
+	struct loop loop = { .now = SECOND };
+	struct service service = { .loop = &loop, .setup = &setup };
 	const char *text = (const char *)data;
 
-	core_init(&daemon.core, &actions, NULL, 1);
-	daemon.core.now = SECOND;
+	core_set_time(setup.core, loop.now);
 	for (size_t at = 0, length; at < size; at += length + 1) {
 		const char *end = memchr(text + at, '\n', size - at);
 		struct message message;
 
 		length = end ? (size_t)(end - text) - at : size - at;
 		if (message_parse(text + at, length, 1000, &message) == MESSAGE_OK)
-			serve(&daemon, &message);
+			serve(&service, &message);
 	}
-	core_free(&daemon.core);
+	core_free(setup.core);
 	return 0;
 }

@@ -1,7 +1,7 @@
 /* Simulated time and chance: what happens next, in an order that depends on the seed alone. */
 #pragma once
 
-#include "mcastd/core/base.h"
+#include "mcastd/base.h"
 
 typedef void happening(void *subject, uint64_t detail);
 

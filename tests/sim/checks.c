@@ -1,7 +1,7 @@
 /* What must hold once the faults have ended. */
-#include "mcastd/core/member/table.h"
-#include "mcastd/core/topology.h"
 #include "tests/sim/world.h"
+
+#define IDLE_FOR (25 * SECOND)
 
 /* The job's group, if exactly one node has it as its owner. */
 static const struct sa_group *group_of_sole_owner(const struct user *follower)
@@ -169,18 +169,16 @@ static bool has_work_for_ever(const struct node *node)
 	return false;
 }
 
+/* An idle core wakes only to send the audit's query. */
 static void check_idle(const struct node *node)
 {
-	const struct core *core = &node->core;
-	const struct port *port = TAILQ_FIRST(&core->ports);
-
 	if (node->has_old_tickets)
 		violation(node, "the core has been busy ever since it started");
-	if (has_work_for_ever(node) || port->audit_query)
+	if (has_work_for_ever(node))
 		return;
-	if (core_is_busy(core))
+	if (core_is_busy(node->core))
 		violation(node, "the core stays busy");
-	else if (node->wake_at != NEVER && node->wake_at != port->audit_at)
+	else if (node->woke_in_vain_at + IDLE_FOR > now)
 		violation(node, "an idle core asks to be woken");
 }
 
@@ -203,6 +201,6 @@ void check_empty(const struct node *node)
 		if (can_leave(node, saved->pkey))
 			violation(node, "a saved group is leaked: %s",
 				  gid_format(&saved->mgid).text);
-	if (HASH_COUNT(node->core.members) > LINKS * node->saved_count)
+	if (core_member_count(node->core) > LINKS * node->saved_count)
 		violation(node, "a group is leaked");
 }

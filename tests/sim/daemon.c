@@ -1,39 +1,37 @@
 /* The daemon's edges: connects the real core to a simulated node. */
-#include "mcastd/core/holds/holds.h"
-#include "mcastd/core/member/table.h"
 #include "tests/sim/world.h"
 
 #include <errno.h>
 
 #define ERROR_BITS 8
 
-static int probe(void *context, struct interface *interface)
+static int probe(void *context, const struct link_facts *facts, void **edge)
 {
-	const struct link *link =
-		link_find(context, interface->link.index, interface->link.mapping.pkey);
+	const struct link *link = link_find(context, facts->index, facts->mapping.pkey);
 
+	(void)edge;
 	return link && link->has_template ? 0 : EADDRNOTAVAIL;
 }
 
-static int join(void *context, struct membership *member, const struct gid *mgid, bool send_only,
-		struct ticket **ticket)
+static int join(void *context, const struct link_facts *link, void **edge,
+		const struct join_order *order, struct ticket **ticket)
 {
-	struct interface *interface = member->key.interface;
+	const struct gid *mgid = &order->mgid;
 	struct sa_request request = {
 		.operation = SA_SET_MEMBERSHIP,
-		.join_state = send_only ? JOIN_SEND_ONLY : JOIN_FULL,
-		.group = sa_template(mgid, interface->link.mapping.pkey, member->key.space),
+		.join_state = order->send_only ? JOIN_SEND_ONLY : JOIN_FULL,
+		.group = sa_template(mgid, link->mapping.pkey, order->space),
 	};
-	int error = probe(context, interface);
+	int error = probe(context, link, edge);
 
 	if (error)
 		return error;
 	TRACE(context, " join %s state %u", gid_format(mgid).text, request.join_state);
 	if (*ticket)
 		violation(context, "a join overwrites a ticket");
-	check_join(context, mgid, interface->link.index);
+	check_join(context, mgid, link->index);
 	check_tree_join(context, mgid);
-	*ticket = kernel_join(context, OWNER_DAEMON, member, &request);
+	*ticket = kernel_join(context, OWNER_DAEMON, order->member, &request);
 	return 0;
 }
 
@@ -56,57 +54,56 @@ static void leave(void *context, struct ticket *ticket)
 	kernel_leave(ticket);
 }
 
-static void ask_sa(void *context, const struct port *port, uint32_t tid,
-		   const struct sa_request *request)
+static void ask_sa(void *context, uint32_t port_id, uint32_t tid, const struct sa_request *request)
 {
 	struct node *node = context;
 
-	if (port->facts.umad_error)
+	node->acted_at = now;
+	if (node->port.umad_error)
 		violation(node, "a request without umad");
-	if (port->facts.id != node->port.id)
+	if (port_id != node->port.id)
 		return;
 	if (request->operation == SA_SET_MEMBERSHIP)
 		check_set(node, request);
 	wire_send(node, node->daemon_run, tid, request);
 }
 
-static void unstore(void *context, const struct membership *member)
+static bool is_same_key(const struct stored_membership *a, const struct stored_membership *b)
+{
+	return a->port_guid == b->port_guid && a->pkey == b->pkey && a->space == b->space &&
+	       gid_equal(&a->mgid, &b->mgid) && a->is_job_assigned == b->is_job_assigned;
+}
+
+static void store(void *context, const struct stored_membership *stored, bool is_gone)
 {
 	struct node *node = context;
-	struct stored_membership stored = member_to_store(member);
 
 	FOR_EACH_IN(saved, node->saved, node->saved_count)
-		if (saved->port_guid == stored.port_guid && saved->pkey == stored.pkey &&
-		    saved->space == stored.space && gid_equal(&saved->mgid, &stored.mgid) &&
-		    saved->is_job_assigned == stored.is_job_assigned)
+		if (is_same_key(saved, stored))
 			*saved = node->saved[--node->saved_count];
+	if (!is_gone)
+		node->saved[node->saved_count++] = *stored;
 }
 
-static void store(void *context, const struct membership *member)
+static bool store_holder(void *context, const struct holder *holder, struct cause *cause)
 {
-	struct node *node = context;
-
-	unstore(node, member);
-	node->saved[node->saved_count++] = member_to_store(member);
+	(void)context, (void)holder, (void)cause;
+	return true;
 }
 
-static void close_interface(void *context, struct interface *interface)
-{
-	(void)context, (void)interface;
-}
-
-static void close_holder(void *context, struct holder *holder)
-{
-	(void)context, (void)holder;
-}
-
-static const struct core_actions actions = { probe, join,    leave,	      ask_sa,
-					     store, unstore, close_interface, close_holder };
+static const struct core_actions actions = {
+	.probe = probe,
+	.join = join,
+	.leave = leave,
+	.ask_sa = ask_sa,
+	.store = store,
+	.store_holder = store_holder,
+};
 
 static struct core *enter(struct node *node)
 {
-	node->core.now = now;
-	return &node->core;
+	core_set_time(node->core, now);
+	return node->core;
 }
 
 static void wake(void *subject, uint64_t unused)
@@ -114,8 +111,11 @@ static void wake(void *subject, uint64_t unused)
 	struct node *node = subject;
 
 	(void)unused;
-	if (node->wake_at == now)
-		daemon_run(node);
+	if (node->wake_at != now)
+		return;
+	daemon_run(node);
+	if (node->acted_at != now)
+		node->woke_in_vain_at = now;
 }
 
 void daemon_run(struct node *node)
@@ -129,12 +129,12 @@ void daemon_run(struct node *node)
 	else if (wake_at != NEVER && wake_at != node->wake_at)
 		schedule(wake_at, wake, node, 0);
 	node->wake_at = wake_at;
-	if (node->has_old_tickets && !core_is_busy(&node->core)) {
+	if (node->has_old_tickets && !core_is_busy(node->core)) {
 		node->has_old_tickets = false;
 		kernel_leave_all(node, OWNER_LAST_DAEMON);
 	}
 	FOR_EACH_TICKET(ticket, node)
-		if (node->core.link_assigned_ended && ticket->owner == OWNER_LAST_DAEMON &&
+		if (core_lost_link_assigned(node->core) && ticket->owner == OWNER_LAST_DAEMON &&
 		    mgid_is_link_assigned(&ticket->request.group.mgid))
 			kernel_leave(ticket);
 	check_tree(node);
@@ -161,7 +161,7 @@ static void take_notice(void *subject, uint64_t reset_port_id)
 	TRACE(node, " told of the topology%s", reset_port_id ? " and a reset" : "");
 	set_topology(node);
 	if (reset_port_id)
-		core_port_reset(&node->core, (uint32_t)reset_port_id);
+		core_port_reset(node->core, (uint32_t)reset_port_id);
 	if (reset_port_id && reset_port_id == node->port.id)
 		conduct_restart(node);
 	daemon_run(node);
@@ -214,62 +214,86 @@ void daemon_take_reply(const struct packet *packet)
 	daemon_run(node);
 }
 
-static struct holder *holder_of(struct core *core, const struct user *user)
-{
-	char name[16];
+struct name {
+	char text[16];
+};
 
-	snprintf(name, sizeof(name), "%d", user->pid);
-	return holder_get(
-		core, &(struct identity){ .kind = user->from_config ? HOLDER_CONFIG : HOLDER_JOB,
-					  .name = name });
+static struct identity identity_of(const struct user *user, struct name *name)
+{
+	snprintf(name->text, sizeof(name->text), "%d", user->pid);
+	return (struct identity){ .kind = user->from_config ? HOLDER_CONFIG : HOLDER_JOB,
+				  .name = name->text };
+}
+
+static void hold_firmly(struct node *node, struct user *user)
+{
+	struct hold_run run = { user->terms, { user->address, 1 }, 0 };
+	struct name name;
+	struct identity who = identity_of(user, &name);
+
+	core_restore_holder(enter(node), &who, 0, user->expires_at, &run, 1);
+	user->hold = holder_view(core_find_holder(node->core, &who)).first_hold;
+}
+
+static void hold_by_request(struct node *node, struct user *user)
+{
+	struct name name;
+	struct identity who = identity_of(user, &name);
+	struct request *request = request_begin(enter(node), &who);
+	struct cause cause;
+
+	request_add(request, &user->terms, &(struct range){ user->address, 1 });
+	request_hold(request, &cause);
+	request_commit(request, user->expires_at, &cause);
+	user->hold = request_peek(request, 0);
+	request_settle_next(request, true);
+	request_end(request);
 }
 
 void daemon_add(struct node *node, struct user *user)
 {
-	struct core *core = enter(node);
-	struct selection *selection = selection_get(core, &user->terms);
-	struct holder *holder = holder_of(core, user);
-
-	user->hold = hold_get(core, holder, selection, &user->address, 0);
-	user->hold->provisional = false;
-	holder_expire_at(core, holder, user->expires_at);
-	selection_release(core, selection);
+	(user->from_config ? hold_firmly : hold_by_request)(node, user);
 	FOR_EACH_USER(other, node)
 		if (other->terms.job && !address_compare(&other->address, &user->address))
 			other->owns_job = user->owns_job =
 				other->owns_job || user->terms.job == JOB_ASSIGNED;
 }
 
-struct hold *daemon_hold(const struct user *user)
+const struct hold *daemon_hold(const struct user *user)
 {
 	return user->pid && user->expires_at > now ? user->hold : NULL;
 }
 
 struct sight daemon_see(const struct user *user)
 {
-	const struct membership *member = user->hold->member;
-	const struct interface *interface = member->key.interface;
+	struct member_view member = member_view(hold_view(user->hold).member);
+	struct interface_view interface = interface_view(member.interface);
 	struct status status = hold_status(user->hold);
 
 	return (struct sight){
 		.state = status.state,
 		.reason = status.reason,
-		.is_up = member_status(member).state == STATE_JOINED,
-		.mgid = *member_mgid(member),
-		.qkey = member->attachment.qkey,
-		.generation = member->generation,
-		.mlid = member->attachment.mlid,
-		.pkey = interface->link.mapping.pkey,
-		.pkey_index = interface->partition.index,
-		.link_index = interface->link.index,
-		.send_only = member->send_only,
+		.is_up = member.status.state == STATE_JOINED,
+		.mgid = member.mgid,
+		.qkey = member.attachment.qkey,
+		.generation = member.generation,
+		.mlid = member.attachment.mlid,
+		.pkey = interface.link->mapping.pkey,
+		.pkey_index = interface.partition.index,
+		.link_index = interface.link->index,
+		.send_only = member.send_only,
 	};
 }
 
 void daemon_drop(struct node *node, struct user *user)
 {
+	struct name name;
+	struct identity who = identity_of(user, &name);
+	struct cause cause;
+	size_t dropped;
+
 	if (daemon_hold(user))
-		holder_drop(enter(node), user->hold->holder);
+		core_drop_holds(enter(node), &who, NULL, NULL, &dropped, &cause);
 	user->pid = 0;
 }
 
@@ -301,8 +325,7 @@ static void restore(struct node *node)
 			    mgid_is_assigned(&member->record.mgid))
 				excuse(node, &member->record.mgid);
 	}
-	FOR_EACH_IN(stored, stored_list, count)
-		member_restore(&node->core, stored);
+	core_restore(node->core, stored_list, count);
 	free(stored_list);
 }
 
@@ -311,22 +334,22 @@ void daemon_start(struct node *node)
 	node->daemon_run++;
 	node->started_at = now;
 	conduct_restart(node);
-	core_init(&node->core, &actions, node, pick(UINT32_MAX));
+	node->core = core_new(&actions, node, pick(UINT32_MAX));
 	core_set_settings(enter(node), &node->settings);
 	set_topology(node);
 	FOR_EACH_IN(user, node->users, USERS_MAX)
 		if (daemon_hold(user))
-			daemon_add(node, user);
+			hold_firmly(node, user);
 	restore(node);
-	node->view_count = node->last_traced = 0;
-	cursor_open(&node->core, &node->watcher, true);
+	node->view_count = node->traced_count = 0;
+	node->watcher = cursor_open(node->core, true);
 	daemon_run(node);
 }
 
 void daemon_stop(struct node *node, bool keep_tickets)
 {
-	cursor_close(&node->core, &node->watcher);
-	core_free(&node->core);
+	cursor_close(node->core, node->watcher);
+	core_free(node->core);
 	FOR_EACH_IN(ticket, node->tickets, node->ticket_count)
 		if (ticket->owner == OWNER_DAEMON)
 			ticket->owner = OWNER_LAST_DAEMON;

@@ -1,5 +1,5 @@
 /* Measures the core's pacing: an SM restart on a large fabric, and on small, slow or lossy ones. */
-#include "mcastd/core/holds/holds.h"
+#include "mcastd/core/core.h"
 #include "tests/sim/agenda.h"
 
 #include <errno.h>
@@ -23,7 +23,7 @@ struct scenario {
 };
 
 struct node {
-	struct core core;
+	struct core *core;
 	struct ticket *tickets;
 	size_t ticket_count;
 	usec wake_at;
@@ -34,6 +34,7 @@ struct node {
 struct ticket {
 	struct node *node;
 	struct membership *member;
+	struct gid mgid;
 	uint32_t tid; /* 0 if no request is in flight */
 	unsigned sends;
 };
@@ -73,8 +74,8 @@ static void submit(happening *answer, void *subject, uint64_t detail)
 
 static struct core *enter(struct node *node)
 {
-	node->core.now = now;
-	return &node->core;
+	core_set_time(node->core, now);
+	return node->core;
 }
 
 static happening wake;
@@ -82,7 +83,7 @@ static happening wake;
 static void run(struct node *node)
 {
 	usec wake_at = core_run(enter(node));
-	bool complete = node->core.counters.groups[STATE_JOINED][REASON_NONE] ==
+	bool complete = core_counters(node->core)->groups[STATE_JOINED][REASON_NONE] ==
 			fabric.conditions.groups_each;
 
 	if (wake_at != NEVER && wake_at != node->wake_at)
@@ -104,7 +105,7 @@ static void wake(void *subject, uint64_t unused)
 static void answer_join(void *subject, uint64_t tid)
 {
 	struct ticket *ticket = subject;
-	struct group_record record = record_of(&ticket->member->key.mgid);
+	struct group_record record = record_of(&ticket->mgid);
 
 	if (ticket->tid != tid)
 		return;
@@ -129,22 +130,24 @@ static void send_join(void *subject, uint64_t tid)
 	run(ticket->node);
 }
 
-static int probe(void *context, struct interface *interface)
+static int probe(void *context, const struct link_facts *link, void **edge)
 {
-	(void)context, (void)interface;
+	(void)context, (void)link, (void)edge;
 	return now < fabric.awake_at ? EADDRNOTAVAIL : 0;
 }
 
-static int join(void *context, struct membership *member, const struct gid *mgid, bool send_only,
-		struct ticket **result)
+static int join(void *context, const struct link_facts *link, void **edge,
+		const struct join_order *order, struct ticket **result)
 {
 	struct node *node = context;
 	struct ticket *ticket = node->tickets;
 
-	(void)mgid, (void)send_only;
-	while (ticket->member && ticket->member != member)
+	(void)link, (void)edge;
+	while (ticket->member && ticket->member != order->member)
 		ticket++;
-	*ticket = (struct ticket){ .node = node, .member = member, .tid = ++fabric.last_tid };
+	*ticket = (struct ticket){
+		.node = node, .member = order->member, .mgid = order->mgid, .tid = ++fabric.last_tid
+	};
 	*result = ticket;
 	send_join(ticket, ticket->tid);
 	return 0;
@@ -167,36 +170,23 @@ static void answer_query(void *subject, uint64_t group_and_tid)
 	run(subject);
 }
 
-static void ask_sa(void *context, const struct port *port, uint32_t tid,
-		   const struct sa_request *request)
+static void ask_sa(void *context, uint32_t port_id, uint32_t tid, const struct sa_request *request)
 {
-	(void)port;
+	(void)port_id;
 	submit(answer_query, context, (uint64_t)gid_word(&request->group.mgid, 7) << 32 | tid);
 }
 
-static void ignore_group(void *context, const struct membership *member)
+static void store(void *context, const struct stored_membership *stored, bool is_gone)
 {
-	(void)context, (void)member;
-}
-
-static void ignore_interface(void *context, struct interface *interface)
-{
-	(void)context, (void)interface;
-}
-
-static void ignore_holder(void *context, struct holder *holder)
-{
-	(void)context, (void)holder;
+	(void)context, (void)stored, (void)is_gone;
 }
 
 static const struct core_actions actions = {
-	probe, join, leave, ask_sa, ignore_group, ignore_group, ignore_interface, ignore_holder
+	.probe = probe, .join = join, .leave = leave, .ask_sa = ask_sa, .store = store
 };
 
 static void hold_groups(struct core *core)
 {
-	struct holder *holder = holder_get(core, &(struct identity){ .kind = HOLDER_CONFIG });
-	struct selection *selection = selection_get(core, &(struct terms){ 0 });
 	unsigned first = pick(GROUPS);
 
 	for (unsigned i = 0; i < fabric.conditions.groups_each; i++) {
@@ -205,9 +195,9 @@ static void hold_groups(struct core *core)
 			ADDRESS_IPV4, { { [12] = 239, 1, (uint8_t)(number >> 8), (uint8_t)number } }
 		};
 
-		hold_get(core, holder, selection, &address, 0)->provisional = false;
+		core_hold(core, &(struct identity){ .kind = HOLDER_CONFIG },
+			  &(struct hold_run){ .range = { address, 1 } });
 	}
-	selection_release(core, selection);
 }
 
 static void boot(void *subject, uint64_t number)
@@ -224,11 +214,11 @@ static void boot(void *subject, uint64_t number)
 	};
 
 	node->tickets = allocate(fabric.conditions.groups_each, sizeof(*node->tickets));
-	core_init(&node->core, &actions, node, hash_bytes(&number, sizeof(number)));
+	node->core = core_new(&actions, node, hash_bytes(&number, sizeof(number)));
 	core_set_settings(enter(node),
 			  &(struct settings){ .mlid_mode = fabric.conditions.mlid_mode });
-	core_set_topology(&node->core, &(struct topology){ &port, 1, &link, 1 });
-	hold_groups(&node->core);
+	core_set_topology(node->core, &(struct topology){ &port, 1, &link, 1 });
+	hold_groups(node->core);
 	run(node);
 }
 
@@ -269,7 +259,7 @@ static usec simulate(const struct scenario *scenario)
 	agenda_run(TIME_LIMIT);
 	took = restart_sm(nodes, scenario);
 	for (unsigned i = 0; i < scenario->nodes; i++) {
-		core_free(&nodes[i].core);
+		core_free(nodes[i].core);
 		free(nodes[i].tickets);
 	}
 	free(nodes);

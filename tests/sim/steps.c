@@ -1,5 +1,4 @@
 /* What users, administrators and faults do to the fabric. */
-#include "mcastd/core/sa/failure.h"
 #include "tests/sim/world.h"
 
 static struct address some_ip_group(void)
@@ -62,8 +61,6 @@ static void add_hold(struct node *node)
 	      user->terms.pkey, user->terms.space, user->terms.job, user->terms.send_only,
 	      user->terms.require_full);
 	daemon_add(node, user);
-	if (!user->from_config)
-		failure_retry_now(&node->core, user->hold->member);
 	daemon_run(node);
 }
 
@@ -215,8 +212,8 @@ static void change_interface(struct node *node)
 static void change_mlid_mode(struct node *node)
 {
 	node->settings.mlid_mode = pick(MLID_RANGE + 1);
-	node->core.now = now;
-	core_set_settings(&node->core, &node->settings);
+	core_set_time(node->core, now);
+	core_set_settings(node->core, &node->settings);
 	daemon_run(node);
 }
 

@@ -2,8 +2,6 @@
 #pragma once
 
 #include "mcastd/core/core.h"
-#include "mcastd/core/member/feed.h"
-#include "mcastd/core/stored.h"
 #include "tests/sim/agenda.h"
 
 #include <stdio.h>
@@ -131,7 +129,7 @@ struct sight {
 struct user {
 	int pid; /* 0: unused */
 	bool from_config;
-	struct hold *hold;
+	const struct hold *hold;
 	struct terms terms;
 	struct address address;
 	usec expires_at;
@@ -150,8 +148,9 @@ struct sent_set {
 };
 
 struct sighting {
-	struct membership_key key;
-	struct gid mgid;
+	const struct interface *interface;
+	struct gid key, mgid;
+	enum space space;
 	uint8_t state, reason;
 	uint32_t generation;
 };
@@ -168,18 +167,20 @@ struct node {
 	struct kernel_group kernel_groups[SLOTS];
 	size_t ticket_count, kernel_group_count;
 
-	struct core core;
+	struct core *core;
 	struct settings settings;
 	unsigned daemon_run;
 	usec wake_at;
+	usec acted_at, woke_in_vain_at;
 	bool has_old_tickets;
 	struct user users[USERS_MAX];
 	struct stored_membership saved[SLOTS];
 	size_t saved_count;
-	struct cursor watcher;
+	struct cursor *watcher;
 	struct sighting view[SLOTS];
 	size_t view_count;
-	uint64_t last_traced;
+	struct sighting traced[SLOTS];
+	size_t traced_count;
 
 	usec started_at; /* of the daemon */
 
@@ -276,7 +277,7 @@ void daemon_post_event(struct ticket *ticket, int error);
 void daemon_take_reply(const struct packet *packet);
 void daemon_add(struct node *node, struct user *user);
 void daemon_drop(struct node *node, struct user *user);
-struct hold *daemon_hold(const struct user *user);
+const struct hold *daemon_hold(const struct user *user);
 struct sight daemon_see(const struct user *user);
 
 /* watcher.c */

@@ -3,18 +3,15 @@
 
 static bool matches(const char *text, struct terms terms, const char *first, const char *second)
 {
-	struct interface interface = { .link = { .name = "ib0",
-						 .mapping = { LINK_INFINIBAND, 0x8010, 2 } } };
+	struct link_facts link = { .name = "ib0", .mapping = { LINK_INFINIBAND, 0x8010, 2 } };
 	struct range ranges[] = { range_of(first), range_of(second) }, own = range_of(text);
-	struct membership group = {
-		.key = { &interface, mgid_map(&own.first, SPACE_IPOIB, &interface.link.mapping),
-			 SPACE_IPOIB, false }
-	};
+	struct member_view member = { .mgid = mgid_map(&own.first, SPACE_IPOIB, &link.mapping),
+				      .space = SPACE_IPOIB };
 	struct filter filter = { .terms = terms };
 	bool result;
 
 	filter_set_ranges(&filter, ranges, COUNT_OF(ranges));
-	result = filter_matches(&filter, &group);
+	result = filter_matches(&filter, &member, &link);
 	filter_free(&filter);
 	return result;
 }

@@ -1,6 +1,4 @@
-#include "mcastd/core/holds/holds.h"
 #include "mcastd/state/saved.h"
-#include "mcastd/wants.h"
 #include "tests/unit/unit.h"
 
 /* Every later release must read this file, so it must never be edited. */
@@ -32,14 +30,11 @@ static bool read_text(const char *start, const char *rest)
 	return intact;
 }
 
-static void close_interface(void *context, struct interface *interface)
+static bool watch_process(void *context, struct holder *holder, struct process *process,
+			  struct cause *why)
 {
-	(void)context, (void)interface;
-}
-
-static void close_holder(void *context, struct holder *holder)
-{
-	(void)context, (void)holder;
+	(void)context, (void)holder, (void)process, (void)why;
+	return true;
 }
 
 TEST(version_1_is_read)
@@ -60,30 +55,23 @@ TEST(version_1_is_read)
 
 TEST(what_is_read_is_written_back_the_same)
 {
-	static const struct core_actions actions = { .close_interface = close_interface,
-						     .close_holder = close_holder };
+	static const struct core_actions actions = { .watch_process = watch_process };
+	struct core *core = core_new(&actions, NULL, 1);
 	struct buffer out = { 0 };
-	struct core core;
 
 	assert_true(read_text(fixture(), ""));
-	core_init(&core, &actions, NULL, 1);
 	saved_write_header(&out, saved.boot);
 	for (const struct saved_holder *from = saved.holders; from; from = from->hh.next) {
-		struct holder *holder = holder_get(&core, &from->identity);
-
-		holder->started = from->started;
-		holder->expires_at = from->expires_at;
-		for (const struct saved_run *run = from->runs; run < from->runs + from->run_count;
-		     run++)
-			hold_range(&core, holder, &run->terms, &run->range, run->index);
-		saved_write_holder(&out, holder, false);
+		assert_true(core_restore_holder(core, &from->identity, from->started,
+						from->expires_at, from->runs, from->run_count));
+		saved_write_holder(&out, core_find_holder(core, &from->identity), false);
 	}
 	for (const struct saved_group *group = saved.groups; group; group = group->hh.next)
 		saved_write_group(&out, &group->stored, false);
 	buffer_add(&out, "", 1);
 	assert_string_equal(out.data, fixture());
 	buffer_clear(&out);
-	core_free(&core);
+	core_free(core);
 }
 
 #define GROUP \

@@ -114,20 +114,7 @@ struct choice choose_interface(const struct core *core, const struct terms *term
 	return choice;
 }
 
-const char *interface_rejects(const struct interface *interface, const struct terms *terms,
-			      const struct address *address)
+struct choice core_choose(const struct core *core, const struct terms *terms)
 {
-	if (!interface_is_roce(interface))
-		return NULL;
-	if (job_kind_is_assigned(terms->job))
-		return "RoCE has no SA to assign a group: use a derived one, with --ipv4";
-	if (address->kind == ADDRESS_MGID)
-		return "RoCE has no SA, so it cannot join by MGID: give the IP group";
-	if (terms->space == SPACE_IPOIB)
-		return "RoCE has only the udp space";
-	if (terms->rate || terms->mtu)
-		return "RoCE has no SA to set a group's rate or MTU";
-	if (address->kind == ADDRESS_IPV6 && interface->link.mapping.layer == LINK_ROCE_V2)
-		return "rdma_cm joins only IPv4 groups on RoCE v2: give one, or --ipv4 for a job";
-	return NULL;
+	return choose_interface(core, terms, NULL);
 }

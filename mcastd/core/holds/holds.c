@@ -176,6 +176,7 @@ struct holder *holder_get(struct core *core, const struct identity *identity)
 	holder->identity = *identity;
 	if (identity->name)
 		holder->identity.name = holder->label + strlen(label) - strlen(identity->name);
+	holder->process.pid = identity->pid;
 	holder->expires_at = NEVER;
 	TAILQ_INIT(&holder->holds);
 	HASH_ADD_KEYPTR(hh, core->holders, holder->label, strlen(label), holder);
@@ -190,7 +191,8 @@ void holder_expire_at(struct core *core, struct holder *holder, usec when)
 
 static void holder_free(struct core *core, struct holder *holder)
 {
-	core->actions->close_holder(core->context, holder);
+	if (core->actions->close_holder)
+		core->actions->close_holder(core->context, holder, &holder->process);
 	HASH_DEL(core->holders, holder); /* NOLINT(clang-analyzer-*): it cannot follow uthash */
 	free(holder->label);
 	free(holder);
@@ -202,19 +204,17 @@ void holder_tidy(struct core *core, struct holder *holder)
 		holder_free(core, holder);
 }
 
-void holder_drop(struct core *core, struct holder *holder)
+void core_drop_holder(struct core *core, struct holder *holder)
 {
 	FOR_EACH_SAFE(hold, &holder->holds, entry)
 		hold_drop(core, hold);
 	holder_free(core, holder);
 }
 
-void holder_drop_doomed(struct core *core, struct holder *holder)
+bool holder_watch(struct core *core, struct holder *holder, struct cause *cause)
 {
-	FOR_EACH_SAFE(hold, &holder->holds, entry)
-		if (hold->doomed)
-			hold_drop(core, hold);
-	holder_tidy(core, holder);
+	return holder->identity.kind != HOLDER_PROCESS || holder->process.edge ||
+	       core->actions->watch_process(core->context, holder, &holder->process, cause);
 }
 
 void holders_expire(struct core *core)
@@ -225,7 +225,7 @@ void holders_expire(struct core *core)
 	core->moves++;
 	FOR_EACH_HOLDER(holder, core) {
 		if (holder->expires_at <= core->now)
-			holder_drop(core, holder);
+			core_drop_holder(core, holder);
 		else
 			core->next_expiry = smaller(core->next_expiry, holder->expires_at);
 	}
@@ -288,8 +288,8 @@ bool hold_is_gated(const struct hold *hold)
 
 bool hold_counts(const struct hold *hold)
 {
-	return !hold_is_gated(hold) && !interface_rejects(hold->member->key.interface,
-							  &hold->selection->terms, &hold->address);
+	return !hold_is_gated(hold) && !link_rejects(&hold->member->key.interface->link,
+						     &hold->selection->terms, &hold->address);
 }
 
 void holds_free(struct core *core)

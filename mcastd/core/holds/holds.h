@@ -1,7 +1,7 @@
 /* Who wants which group: holders, their holds, and the selections that tie holds to interfaces. */
 #pragma once
 
-#include "mcastd/core/core.h"
+#include "mcastd/core/model.h"
 
 #define FOR_EACH_HOLD(hold, member) \
 	for (struct hold *hold = (member)->holds; hold; (hold) = (hold)->next_of_member)
@@ -17,20 +17,13 @@ void selection_release(struct core *core, struct selection *selection);
 /* Moves holds to the interfaces that their terms now select. */
 void selections_update(struct core *core);
 
+bool holder_watch(struct core *core, struct holder *holder, struct cause *cause);
 struct holder *holder_find(const struct core *core, const struct identity *identity);
 struct holder *holder_get(struct core *core, const struct identity *identity);
 void holder_expire_at(struct core *core, struct holder *holder, usec when);
 
-/* Drops all its holds, and frees it. */
-void holder_drop(struct core *core, struct holder *holder);
-
 /* Frees it if it has no hold left. It may be NULL. */
 void holder_tidy(struct core *core, struct holder *holder);
-
-static inline bool holder_is_runtime(const struct holder *holder)
-{
-	return holder->identity.kind >= HOLDER_USER;
-}
 
 void holders_expire(struct core *core);
 
@@ -46,7 +39,6 @@ struct hold *hold_find(const struct core *core, const struct holder *holder,
 struct hold *hold_get(struct core *core, struct holder *holder, struct selection *selection,
 		      const struct address *address, unsigned index);
 void hold_drop(struct core *core, struct hold *hold);
-void holder_drop_doomed(struct core *core, struct holder *holder);
 
 /* Whether require-full keeps the hold from counting. */
 bool hold_is_gated(const struct hold *hold);

@@ -5,7 +5,7 @@
  */
 #pragma once
 
-#include "mcastd/core/core.h"
+#include "mcastd/core/model.h"
 
 /* An --assigned hold has arrived: this node is the owner until the group's last hold goes. */
 void assignment_take_over(struct core *core, struct membership *member);

@@ -30,7 +30,9 @@ void join_send(struct core *core, struct membership *member)
 
 	if (member->assignment || !member->saved)
 		member_save(core, member);
-	error = core->actions->join(core->context, member, member_mgid(member), member->send_only,
+	error = core->actions->join(core->context, &interface->link, &interface->edge,
+				    &(struct join_order){ member, *member_mgid(member),
+							  member->key.space, member->send_only },
 				    &member->ticket);
 	if (error == EINVAL && interface_is_roce(interface)) {
 		failure_of_join(core, member, error); /* of this address alone */

@@ -1,7 +1,7 @@
 /* Joins through rdma_cm, and their outcomes. */
 #pragma once
 
-#include "mcastd/core/core.h"
+#include "mcastd/core/model.h"
 
 void join_send(struct core *core, struct membership *member);
 

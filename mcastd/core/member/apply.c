@@ -28,7 +28,7 @@ static struct want what_is_wanted(const struct membership *member)
 			continue;
 		want.any = true;
 		want.full |= !hold->selection->terms.send_only;
-		want.urgent |= holder_is_runtime(hold->holder);
+		want.urgent |= is_runtime(&hold->holder->identity);
 	}
 	return want;
 }

@@ -1,7 +1,7 @@
 /* Compares what a group's holds want with what the port has, and picks the next step. */
 #pragma once
 
-#include "mcastd/core/core.h"
+#include "mcastd/core/model.h"
 
 /* Call after any change. It waits for a step that is in flight, and may destroy the group. */
 void member_review(struct core *core, struct membership *member);

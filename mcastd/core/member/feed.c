@@ -1,5 +1,13 @@
 #include "mcastd/core/member/feed.h"
 
+struct cursor {
+	TAILQ_ENTRY(cursor) entry;
+	struct membership *next;
+	bool follows_changes;
+	bool overrun;
+	uint64_t opened_at;
+};
+
 static void point_at(struct cursor *cursor, struct membership *member)
 {
 	if (cursor->next)
@@ -17,12 +25,30 @@ static void advance(struct cursor *cursor)
 		 cursor->follows_changes ? TAILQ_NEXT(member, feed_entry) : member->hh.next);
 }
 
-void cursor_open(struct core *core, struct cursor *cursor, bool follows_changes)
+struct cursor *cursor_open(struct core *core, bool follows_changes)
 {
+	struct cursor *cursor = allocate(1, sizeof(*cursor));
+
 	*cursor = (struct cursor){ .follows_changes = follows_changes,
 				   .opened_at = core->last_change };
 	point_at(cursor, follows_changes ? TAILQ_FIRST(&core->feed) : core->members);
 	TAILQ_INSERT_TAIL(&core->cursors, cursor, entry);
+	return cursor;
+}
+
+bool cursor_has_more(const struct cursor *cursor)
+{
+	return cursor->next;
+}
+
+bool cursor_is_overrun(const struct cursor *cursor)
+{
+	return cursor->overrun;
+}
+
+uint16_t *member_log_mark(struct membership *member)
+{
+	return &member->logged;
 }
 
 struct membership *cursor_take(struct cursor *cursor)
@@ -40,8 +66,11 @@ struct membership *cursor_take(struct cursor *cursor)
 
 void cursor_close(struct core *core, struct cursor *cursor)
 {
+	if (!cursor)
+		return;
 	point_at(cursor, NULL);
 	TAILQ_REMOVE(&core->cursors, cursor, entry);
+	free(cursor);
 }
 
 static void step_over(struct core *core, const struct membership *member, bool follows_changes)

@@ -9,7 +9,7 @@
  */
 #pragma once
 
-#include "mcastd/core/core.h"
+#include "mcastd/core/model.h"
 
 bool member_is_guarded(const struct membership *member);
 

@@ -3,6 +3,7 @@
 #include "mcastd/core/holds/choice.h"
 #include "mcastd/core/holds/holds.h"
 #include "mcastd/core/member/feed.h"
+#include "mcastd/core/stored.h"
 
 const usec outage_bounds[OUTAGE_BUCKETS] = { 100 * MS,	 250 * MS,    500 * MS,	   SECOND,
 					     5 * SECOND, 15 * SECOND, 60 * SECOND, 300 * SECOND };
@@ -78,7 +79,8 @@ static void forget(struct core *core, const struct membership *member)
 	const struct interface *own = member->key.interface;
 	struct membership_key key = member->key;
 
-	core->actions->unstore(core->context, member);
+	struct stored_membership stored = member_to_store(member);
+	core->actions->store(core->context, &stored, true);
 	TAILQ_FOREACH(key.interface, &core->interfaces, entry) {
 		struct membership *twin;
 
@@ -213,8 +215,10 @@ void member_set_verdict(struct membership *member, const struct verdict *verdict
 
 void member_save(struct core *core, struct membership *member)
 {
+	struct stored_membership stored = member_to_store(member);
+
 	member->saved = true;
-	core->actions->store(core->context, member);
+	core->actions->store(core->context, &stored, false);
 }
 
 static struct status status_for(enum reason reason, const char *detail)
@@ -224,8 +228,8 @@ static struct status status_for(enum reason reason, const char *detail)
 
 static struct status own_obstacle(const struct hold *hold)
 {
-	const char *rejection = interface_rejects(hold->member->key.interface,
-						  &hold->selection->terms, &hold->address);
+	const char *rejection = link_rejects(&hold->member->key.interface->link,
+					     &hold->selection->terms, &hold->address);
 
 	if (rejection)
 		return status_for(REASON_REFUSED, rejection);

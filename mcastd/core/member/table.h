@@ -1,7 +1,7 @@
 /* The table of memberships, and what each shows to users. */
 #pragma once
 
-#include "mcastd/core/core.h"
+#include "mcastd/core/model.h"
 
 /* Walks the groups; any of them may be destroyed meanwhile. */
 #define FOR_EACH_MEMBER(member, core) \
@@ -14,12 +14,6 @@ static inline struct membership *member_after(struct membership *member)
 	while (member && member->gone);
 	return member;
 }
-
-struct status {
-	enum state state;
-	enum reason reason;
-	const char *detail;
-};
 
 struct membership *member_find(const struct core *core, const struct membership_key *key);
 struct membership *member_get(struct core *core, const struct membership_key *key);
@@ -41,18 +35,12 @@ bool member_is_perishable(const struct membership *member);
 bool member_matches(const struct membership *member, const struct group_record *record,
 		    uint16_t mlid);
 
-/* For messages. */
-struct address_text member_title(const struct membership *member);
-
 uint8_t member_join_state(const struct membership *member);
 void member_set_verdict(struct membership *member, const struct verdict *verdict);
 void member_want_mlid(struct membership *member, uint16_t mlid);
 void member_save(struct core *core, struct membership *member);
 
 struct status member_status(const struct membership *member);
-
-/* The same, unless require-full gates this hold. */
-struct status hold_status(const struct hold *hold);
 
 /* Tells watchers if the status has changed. */
 void member_show(struct core *core, struct membership *member);

@@ -1,6 +1,6 @@
 /* Finds memberships that the SA has forgotten without telling the port. */
 #pragma once
 
-#include "mcastd/core/core.h"
+#include "mcastd/core/model.h"
 
 void audit_run(struct core *core, struct port *port);

@@ -1,7 +1,7 @@
 /* What follows a failed join: gathering evidence, and trying again. */
 #pragma once
 
-#include "mcastd/core/core.h"
+#include "mcastd/core/model.h"
 
 /* ERROR is the event's, or ETIME if no event came. Reviews the group. */
 void failure_of_join(struct core *core, struct membership *member, int error);
@@ -20,6 +20,3 @@ void failures_run(struct core *core, struct interface *interface);
 
 /* A user asks for the group: cuts its back-off short. */
 void failure_retry_now(struct core *core, struct membership *member);
-
-/* Whether the hold's last attempt has ended in a refusal, and no new one is under way. */
-bool hold_is_refused(const struct hold *hold);

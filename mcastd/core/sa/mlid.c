@@ -29,7 +29,7 @@ struct plan {
 static struct terms asked_limits(const struct membership *member)
 {
 	FOR_EACH_HOLD(hold, member)
-		if (!holder_is_runtime(hold->holder))
+		if (!is_runtime(&hold->holder->identity))
 			return hold->selection->terms;
 	return member->holds ? member->holds->selection->terms : (struct terms){ 0 };
 }

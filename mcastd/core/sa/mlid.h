@@ -1,7 +1,7 @@
 /* Keeps a group's MLID: rdma_cm cannot ask for one, so a Set through umad goes first. */
 #pragma once
 
-#include "mcastd/core/core.h"
+#include "mcastd/core/model.h"
 
 /* Whether a Set should go before the group's join. */
 bool mlid_needs_set(const struct core *core, const struct membership *member);

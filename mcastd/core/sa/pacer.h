@@ -1,7 +1,7 @@
 /* Decides how fast one port may ask the SA, from how long the SA takes to answer. */
 #pragma once
 
-#include "mcastd/core/base.h"
+#include "mcastd/base.h"
 
 struct pacer {
 	unsigned window; /* requests that may be in flight */

@@ -51,7 +51,7 @@ static void transmit(struct core *core, struct query *query)
 	query->sent_at[query->tries++] = core->now;
 	query->resend_at = core->now + patience(core, query);
 	core->counters.sa_requests[query->request.operation]++;
-	core->actions->ask_sa(core->context, query->port, tid, &query->request);
+	core->actions->ask_sa(core->context, query->port->facts.id, tid, &query->request);
 }
 
 struct query *query_start(struct core *core, struct port *port, enum query_style style,

@@ -1,7 +1,7 @@
 /* The daemon's own requests to the SA: sent again until answered or given up. */
 #pragma once
 
-#include "mcastd/core/core.h"
+#include "mcastd/core/model.h"
 
 #define QUERY_TRIES_MAX 32
 

@@ -52,7 +52,7 @@ static void consider_bypass(struct core *core, struct interface *interface)
 	struct readiness *readiness = &interface->readiness;
 
 	if (interface->retired || interface->port->heard_at ||
-	    core->actions->probe(core->context, interface))
+	    core->actions->probe(core->context, &interface->link, &interface->edge))
 		readiness->silences = 0;
 	else if (++readiness->silences >= SILENCES_TO_BYPASS)
 		readiness->bypass = true;

@@ -5,7 +5,7 @@
  */
 #pragma once
 
-#include "mcastd/core/core.h"
+#include "mcastd/core/model.h"
 
 /* Whether the daemon talks to the SA itself for this interface. */
 bool interface_uses_sa(const struct interface *interface);

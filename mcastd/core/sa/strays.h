@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "mcastd/core/core.h"
+#include "mcastd/core/model.h"
 
 /* Has the SA asked for assigned groups that list this port although nothing here holds them. */
 void strays_suspect(struct core *core, struct interface *interface);

@@ -1,6 +1,7 @@
 #include "mcastd/core/sa/table.h"
 
 #include "mcastd/core/sa/query.h"
+#include "mcastd/core/topology.h"
 
 static int compare_mgids(const void *a, const void *b)
 {
@@ -61,4 +62,19 @@ enum table_status table_fetch(struct core *core, struct port *port, usec not_bef
 						&(struct sa_request){ .operation = SA_LIST_GROUPS },
 						take_table, NULL);
 	return TABLE_PENDING;
+}
+
+enum table_status core_fetch_table(struct core *core, uint32_t port_id, usec not_before)
+{
+	struct port *port = port_find(core, port_id);
+
+	return port ? table_fetch(core, port, not_before) : TABLE_FAILED;
+}
+
+struct sa_table *core_take_table(struct core *core, uint32_t port_id)
+{
+	struct sa_table *table = port_find(core, port_id)->table;
+
+	table->users++;
+	return table;
 }

@@ -1,15 +1,12 @@
 /* One cached copy of the SA's group table for each port, shared by all that need it. */
 #pragma once
 
-#include "mcastd/core/core.h"
-
-enum table_status { TABLE_READY, TABLE_PENDING, TABLE_FAILED };
+#include "mcastd/core/model.h"
 
 /* Sees to it that port->table was asked for at NOT_BEFORE or later. Call again while pending. */
 enum table_status table_fetch(struct core *core, struct port *port, usec not_before);
 
 const struct group_record *table_find(const struct sa_table *table, const struct gid *mgid);
-void table_release(struct sa_table *table);
 
 /* Forgets the port's copy. */
 void table_drop(struct port *port);

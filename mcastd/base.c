@@ -1,4 +1,4 @@
-#include "mcastd/core/base.h"
+#include "mcastd/base.h"
 
 void *must_have(void *allocated)
 {

@@ -1,0 +1,140 @@
+#include "mcastd/api/holding.h"
+
+#include "lib/client.h"
+#include "mcastd/api/parameters.h"
+#include "mcastd/api/rights.h"
+#include "mcastd/edge/host.h"
+
+struct holding *holding_begin(struct call *call, const struct task *task, struct identity *who,
+			      struct terms *terms)
+{
+	struct holding *holding = call_defer(call, task, sizeof(*holding));
+	bool until_exit = false;
+
+	if (!parameter_terms(call, terms) || !parameter_flag(call, "noWait", &holding->no_wait) ||
+	    !parameter_flag(call, "untilExit", &until_exit) ||
+	    !parameter_deadline(call, (usec)(DEFAULT_TIMEOUT * (double)SECOND)) ||
+	    !rights_check_caller(call))
+		return NULL;
+	holding->no_wait |= call->oneway;
+	if (until_exit) {
+		who->kind = HOLDER_PROCESS;
+		who->pid = call->caller->pid;
+	}
+	holding->request = request_begin(call->core, who);
+	return holding;
+}
+
+static bool is_in_order(const struct choice *choice)
+{
+	struct interface_view view;
+
+	if (choice->kind != CHOICE_FOUND)
+		return false;
+	view = interface_view(choice->interface);
+	return !view.obstacle->reason && !view.port->umad_error;
+}
+
+static struct choice choose(const struct call *call, const struct terms *terms)
+{
+	struct choice choice = core_choose(call->core, terms);
+
+	if (is_in_order(&choice))
+		return choice;
+	host_refresh(call->service->setup->host);
+	return core_choose(call->core, terms);
+}
+
+/* Also names the interface in TERMS: the default may change, or become ambiguous, later. */
+static bool take_interface(struct call *call, struct interface_view view, struct terms *terms,
+			   const struct address *address)
+{
+	const char *rejection = link_rejects(view.link, terms, address);
+
+	if (rejection)
+		return call_fail(call, "refused", "%s: %s", view.link->name, rejection);
+	if (job_kind_is_assigned(terms->job) && view.port && view.port->umad_error)
+		return call_fail(call, "refused",
+				 "an assigned group needs the daemon to have access to "
+				 "umad (%s): see 'mcastctl doctor', or use a derived group",
+				 strerror(view.port->umad_error));
+	if (!terms->pkey)
+		memcpy(terms->interface, view.link->name, sizeof(terms->interface));
+	return true;
+}
+
+static bool add_range(struct call *call, const struct terms *given, const struct range *range)
+{
+	const struct holding *holding = call->state;
+	struct choice choice;
+	struct terms terms;
+	struct cause cause;
+
+	if (!terms_for_address(given, &range->first, &terms, &cause))
+		return call_invalid(call, "contradictory-choice", cause.text);
+	choice = choose(call, &terms);
+	if (choice.kind == CHOICE_AMBIGUOUS)
+		return call_invalid(call, "ambiguous-choice", choice.why.detail);
+	if (choice.kind == CHOICE_CONTRADICTORY)
+		return call_invalid(call, "contradictory-choice", choice.why.detail);
+	if (choice.kind == CHOICE_FOUND &&
+	    !take_interface(call, interface_view(choice.interface), &terms, &range->first))
+		return false;
+	request_add(holding->request, &terms, range);
+	return true;
+}
+
+bool holding_choose(struct call *call, const struct identity *who, const struct terms *terms,
+		    const struct range *ranges, size_t count)
+{
+	const struct holding *holding = call->state;
+
+	for (size_t i = 0; i < count; i++)
+		if (!add_range(call, terms, &ranges[i]))
+			return false;
+	return rights_check_room(call, who, holding->request);
+}
+
+bool holding_hold(struct call *call)
+{
+	struct holding *holding = call->state;
+	struct cause cause;
+	enum request_outcome outcome = request_hold(holding->request, &cause);
+
+	holding->is_held = outcome == REQUEST_HELD;
+	return holding->is_held ||
+	       call_fail(call, outcome == REQUEST_NO_PROCESS ? "system" : "cannot-save", "%s",
+			 cause.text);
+}
+
+bool holding_is_settled(const struct call *call, const struct hold *hold)
+{
+	const struct holding *holding = call->state;
+
+	return !hold || holding->no_wait || call_is_late(call) ||
+	       hold_status(hold).state == STATE_JOINED || hold_is_refused(hold);
+}
+
+struct status holding_last_status(const struct call *call, const struct hold *hold)
+{
+	const struct holding *holding = call->state;
+	struct status status = hold_status(hold);
+
+	if (status.state != STATE_JOINING || holding->no_wait)
+		return status;
+	if (hold_is_unheard(call->core, hold))
+		return (struct status){ STATE_FAILED, REASON_SA_TIMEOUT,
+					"the SA has not answered: the subnet manager is stopped, "
+					"starting or overloaded; check it with sminfo" };
+	status.detail = "it was still being joined when the time ran out: raise --timeout, or use "
+			"--no-wait";
+	return status;
+}
+
+void holding_end(struct call *call)
+{
+	const struct holding *holding = call->state;
+
+	if (holding->request)
+		request_end(holding->request);
+}

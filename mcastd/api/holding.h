@@ -1,0 +1,30 @@
+/* What Join and Alloc share: from a call's parameters to the core's request, and the wait for it.
+ */
+#pragma once
+
+#include "mcastd/api/call.h"
+
+struct holding {
+	struct request *request;
+	bool no_wait;
+	bool is_held;
+	usec ttl;
+};
+
+/* Reads the options, which may change WHO, and defers the call to TASK. NULL if the call failed. */
+struct holding *holding_begin(struct call *call, const struct task *task, struct identity *who,
+			      struct terms *terms);
+
+/* These two fail the call if they return false. */
+bool holding_choose(struct call *call, const struct identity *who, const struct terms *terms,
+		    const struct range *ranges, size_t count);
+bool holding_hold(struct call *call);
+
+/* Withdraws what is still waited for. */
+void holding_end(struct call *call);
+
+/* Whether waiting longer for the hold, which may be NULL, is of no use. */
+bool holding_is_settled(const struct call *call, const struct hold *hold);
+
+/* The hold's status when the wait is over, with a reason for one that is merely slow. */
+struct status holding_last_status(const struct call *call, const struct hold *hold);

@@ -1,0 +1,120 @@
+/* The read-only views of core.h. */
+#include "mcastd/core/holds/holds.h"
+#include "mcastd/core/member/table.h"
+#include "mcastd/core/sa/query.h"
+#include "mcastd/core/topology.h"
+
+const struct settings *core_settings(const struct core *core)
+{
+	return &core->settings;
+}
+
+const struct counters *core_counters(const struct core *core)
+{
+	return &core->counters;
+}
+
+size_t core_member_count(const struct core *core)
+{
+	return HASH_COUNT(core->members);
+}
+
+usec core_slack(const struct core *core, uint32_t port_id)
+{
+	const struct port *port = port_find(core, port_id);
+
+	return port ? pacer_slack(&port->pacer) : 0;
+}
+
+const struct port_facts *core_next_port(const struct core *core, const struct port_facts *after)
+{
+	const struct port *port =
+		after ? TAILQ_NEXT(port_find(core, after->id), entry) : TAILQ_FIRST(&core->ports);
+
+	return port ? &port->facts : NULL;
+}
+
+const struct interface *core_next_interface(const struct core *core, const struct interface *after)
+{
+	return after ? TAILQ_NEXT(after, entry) : TAILQ_FIRST(&core->interfaces);
+}
+
+const struct membership *core_next_membership(const struct core *core,
+					      const struct membership *after)
+{
+	return after ? after->hh.next : core->members;
+}
+
+const struct holder *core_next_holder(const struct core *core, const struct holder *after)
+{
+	return after ? after->hh.next : core->holders;
+}
+
+const struct holder *core_find_holder(const struct core *core, const struct identity *who)
+{
+	return holder_find(core, who);
+}
+
+struct interface_view interface_view(const struct interface *interface)
+{
+	return (struct interface_view){
+		.link = &interface->link,
+		.port = interface->port ? &interface->port->facts : NULL,
+		.obstacle = &interface->obstacle,
+		.partition = interface->partition,
+		.wanted_pkey = interface->wanted_pkey,
+		.is_live = interface_is_live(interface),
+	};
+}
+
+struct member_view member_view(const struct membership *member)
+{
+	return (struct member_view){
+		.interface = member->key.interface,
+		.first_hold = member->holds,
+		.key = member->key.mgid,
+		.mgid = *member_mgid(member),
+		.address = member->address,
+		.space = member->key.space,
+		.status = member_status(member),
+		.attachment = member->attachment,
+		.generation = member->generation,
+		.rejoins = member->rejoins,
+		.outage_ms = member->outage_ms,
+		.is_job_assigned = member->key.is_job_assigned,
+		.is_perishable = member_is_perishable(member),
+		.send_only = member->send_only,
+		.mlid_kept = member->mlid_kept,
+	};
+}
+
+struct hold_view hold_view(const struct hold *hold)
+{
+	return (struct hold_view){
+		.member = hold->member,
+		.holder = hold->holder,
+		.next_of_member = hold->next_of_member,
+		.next_of_holder = TAILQ_NEXT(hold, entry),
+		.terms = &hold->selection->terms,
+		.address = &hold->address,
+		.index = hold->index,
+		.is_provisional = hold->provisional,
+		.is_doomed = hold->doomed,
+	};
+}
+
+struct holder_view holder_view(const struct holder *holder)
+{
+	return (struct holder_view){
+		.identity = &holder->identity,
+		.first_hold = TAILQ_FIRST(&holder->holds),
+		.label = holder->label,
+		.started = holder->process.started,
+		.expires_at = holder->expires_at,
+	};
+}
+
+bool hold_is_unheard(const struct core *core, const struct hold *hold)
+{
+	return port_is_unheard(core, hold->member->key.interface->port);
+}

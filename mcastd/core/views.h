@@ -1,0 +1,98 @@
+/* What the core shows of itself: copies, whose pointers last until the core is next changed. */
+#pragma once
+
+#include "mcastd/core/facts.h"
+#include "mcastd/core/reason.h"
+#include "mcastd/core/records.h"
+#include "mcastd/core/terms.h"
+
+struct interface;
+struct membership;
+struct holder;
+struct hold;
+
+struct interface_view {
+	const struct link_facts
+		*link; /* an index of 0 stands in for an interface that is missing */
+	const struct port_facts *port; /* NULL if there is none */
+	const struct verdict *obstacle;
+	struct partition partition;
+	uint16_t wanted_pkey; /* of a stand-in */
+	bool is_live;
+};
+
+struct status {
+	enum state state;
+	enum reason reason;
+	const char *detail;
+};
+
+/* What programs need in order to attach and send. */
+struct attachment {
+	uint32_t qkey;
+	uint16_t mlid;
+	uint8_t sl, mtu, rate, gid_index;
+};
+
+struct member_view {
+	const struct interface *interface;
+	const struct hold *first_hold;
+	struct gid key; /* the MGID, or the name of an assigned job group */
+	struct gid mgid; /* zero while such a group has none */
+	struct address address; /* as it was first written */
+	enum space space;
+	struct status status;
+	struct attachment attachment; /* the last one known */
+	uint32_t generation, rejoins, outage_ms;
+	bool is_job_assigned, is_perishable, send_only, mlid_kept;
+};
+
+struct hold_view {
+	const struct membership *member;
+	const struct holder *holder;
+	const struct hold *next_of_member, *next_of_holder;
+	const struct terms *terms; /* holds with equal terms share them */
+	const struct address *address;
+	unsigned index; /* among the groups of a job */
+	bool is_provisional; /* its request has yet to succeed */
+	bool is_doomed; /* it will be dropped once that is stored */
+};
+
+struct holder_view {
+	const struct identity *identity;
+	const struct hold *first_hold;
+	const char *label;
+	uint64_t started; /* of its process */
+	usec expires_at;
+};
+
+/* What is kept of a membership across a restart of the daemon. */
+struct stored_membership {
+	/* The key. */
+	uint64_t port_guid;
+	uint16_t pkey;
+	enum space space;
+	struct gid mgid;
+	bool is_job_assigned;
+
+	bool send_only, lost;
+	uint16_t mlid;
+	uint8_t mtu, rate;
+	uint32_t generation, fingerprint;
+
+	struct gid assigned_mgid;
+	uint64_t birth;
+	bool is_owner, published;
+};
+
+#define OUTAGE_BUCKETS 8
+extern const usec outage_bounds[OUTAGE_BUCKETS];
+
+struct counters {
+	uint64_t groups[STATE_COUNT][REASON_COUNT];
+	uint64_t sa_requests[SA_OPERATION_COUNT];
+	uint64_t joins, leaves, sa_timeouts, port_resets;
+	uint64_t rejoins, mlid_changes, audits, silent_losses;
+	uint64_t outages[OUTAGE_BUCKETS]; /* no longer than the bound */
+	usec outage_total;
+};

@@ -1,0 +1,97 @@
+#include "mcastd/json_out.h"
+
+#include "mcastd/base.h"
+
+#include <inttypes.h>
+
+static void begin_value(struct json_out *out, const char *key)
+{
+	if (out->needs_comma)
+		buffer_add(out->buffer, ",", 1);
+	out->needs_comma = true;
+	if (!key)
+		return;
+	buffer_add(out->buffer, "\"", 1);
+	buffer_add_text(out->buffer, key);
+	buffer_add(out->buffer, "\":", 2);
+}
+
+void json_out_open(struct json_out *out, const char *key, char bracket)
+{
+	begin_value(out, key);
+	buffer_add(out->buffer, &bracket, 1);
+	out->needs_comma = false;
+}
+
+void json_out_close(struct json_out *out, char bracket)
+{
+	buffer_add(out->buffer, &bracket, 1);
+	out->needs_comma = true;
+}
+
+void json_out_null(struct json_out *out, const char *key)
+{
+	begin_value(out, key);
+	buffer_add_text(out->buffer, "null");
+}
+
+void json_out_text(struct json_out *out, const char *key, const char *text)
+{
+	char safe[2048];
+
+	if (!text || !*text) {
+		json_out_null(out, key);
+		return;
+	}
+	if (!text_is_printable(text))
+		text = text_escape(text, safe, sizeof(safe));
+	begin_value(out, key);
+	buffer_add(out->buffer, "\"", 1);
+	while (*text) {
+		size_t plain = strcspn(text, "\"\\");
+
+		buffer_add(out->buffer, text, plain);
+		text += plain;
+		if (*text)
+			buffer_printf(out->buffer, "\\%c", *text++);
+	}
+	buffer_add(out->buffer, "\"", 1);
+}
+
+void json_out_flag(struct json_out *out, const char *key, bool flag)
+{
+	begin_value(out, key);
+	buffer_add_text(out->buffer, flag ? "true" : "false");
+}
+
+void json_out_decimal(struct json_out *out, const char *key, uint64_t number, unsigned decimals)
+{
+	char digits[32], *end = digits + sizeof(digits), *first = end;
+
+	for (unsigned place = 0; number || place <= decimals; place++, number /= 10) {
+		if (decimals && place == decimals)
+			*--first = '.';
+		*--first = (char)('0' + number % 10);
+	}
+	begin_value(out, key);
+	buffer_add(out->buffer, first, (size_t)(end - first));
+}
+
+void json_out_number(struct json_out *out, const char *key, uint64_t number)
+{
+	json_out_decimal(out, key, number, 0);
+}
+
+void json_out_hex(struct json_out *out, const char *key, uint64_t number, int digits)
+{
+	begin_value(out, key);
+	buffer_printf(out->buffer, "\"0x%0*" PRIx64 "\"", digits, number);
+}
+
+void json_out_tree(struct json_out *out, const char *key, json_t *tree)
+{
+	begin_value(out, key);
+	if (!buffer_add_json(out->buffer, must_have(tree)))
+		abort();
+	json_decref(tree);
+}

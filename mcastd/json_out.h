@@ -1,0 +1,29 @@
+/* Writes JSON straight into a buffer: for thousands of groups, a tree would cost more than the
+ * joins. */
+#pragma once
+
+#include "lib/buffer.h"
+
+struct json_out {
+	struct buffer *buffer;
+	bool needs_comma;
+};
+
+/* KEY is plain text, or NULL for an item of an array or a whole message. */
+void json_out_open(struct json_out *out, const char *key, char bracket);
+void json_out_close(struct json_out *out, char bracket);
+
+/* NULL and "" become null. Text that is not printable is escaped as it is for a terminal. */
+void json_out_text(struct json_out *out, const char *key, const char *text);
+void json_out_null(struct json_out *out, const char *key);
+void json_out_flag(struct json_out *out, const char *key, bool flag);
+void json_out_number(struct json_out *out, const char *key, uint64_t number);
+
+/* NUMBER counts units of the last of the DECIMALS. */
+void json_out_decimal(struct json_out *out, const char *key, uint64_t number, unsigned decimals);
+
+/* As a string, with 0x and that many digits. */
+void json_out_hex(struct json_out *out, const char *key, uint64_t number, int digits);
+
+/* For the small answers, which are easier to build with jansson. Takes the tree over. */
+void json_out_tree(struct json_out *out, const char *key, json_t *tree);

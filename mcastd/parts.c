@@ -1,0 +1,74 @@
+#include "mcastd/parts.h"
+
+#include "mcastd/edge/cm.h"
+#include "mcastd/edge/host.h"
+#include "mcastd/edge/process.h"
+#include "mcastd/state/journal.h"
+
+static struct parts *parts_of(void *context)
+{
+	return context;
+}
+
+static int probe(void *context, const struct link_facts *link, void **edge)
+{
+	return cm_probe(parts_of(context)->cm, link, edge);
+}
+
+static int join(void *context, const struct link_facts *link, void **edge,
+		const struct join_order *order, struct ticket **ticket)
+{
+	return cm_join(parts_of(context)->cm, link, edge, order, ticket);
+}
+
+static void leave(void *context, struct ticket *ticket)
+{
+	(void)context;
+	cm_leave(ticket);
+}
+
+static void close_interface(void *context, void *edge)
+{
+	cm_close_interface(parts_of(context)->cm, edge);
+}
+
+static void ask_sa(void *context, uint32_t port_id, uint32_t tid, const struct sa_request *request)
+{
+	host_ask_sa(parts_of(context)->host, port_id, tid, request);
+}
+
+static void store(void *context, const struct stored_membership *stored, bool is_gone)
+{
+	journal_note_membership(parts_of(context)->journal, stored, is_gone);
+}
+
+static bool store_holder(void *context, const struct holder *holder, struct cause *cause)
+{
+	return journal_save_holder(parts_of(context)->journal, holder, cause);
+}
+
+static bool watch_process(void *context, struct holder *holder, struct process *process,
+			  struct cause *cause)
+{
+	struct parts *parts = context;
+
+	return process_watch(&parts->loop, parts->core, holder, process, cause);
+}
+
+static void close_holder(void *context, const struct holder *holder, struct process *process)
+{
+	process_unwatch(process);
+	journal_forget_holder(parts_of(context)->journal, holder);
+}
+
+const struct core_actions parts_actions = {
+	.probe = probe,
+	.join = join,
+	.leave = leave,
+	.close_interface = close_interface,
+	.ask_sa = ask_sa,
+	.store = store,
+	.store_holder = store_holder,
+	.watch_process = watch_process,
+	.close_holder = close_holder,
+};

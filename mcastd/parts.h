@@ -1,0 +1,20 @@
+/* The daemon's parts, and the core's actions, which lead to them. Only daemon.c includes this. */
+#pragma once
+
+#include "mcastd/core/core.h"
+#include "mcastd/loop.h"
+
+struct parts {
+	struct loop loop;
+	struct core *core;
+	struct host *host;
+	struct cm *cm;
+	struct parking *parking;
+	struct journal *journal;
+	struct server *server;
+	struct report *report;
+	struct responder *responder;
+};
+
+/* Their context is the parts. */
+extern const struct core_actions parts_actions;
