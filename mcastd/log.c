@@ -45,6 +45,7 @@ __attribute__((format(printf, 3, 0))) static void emit(const char *priority, con
 		va_end(arguments); \
 	}
 
+DEFINE_LOG(log_debug, SD_DEBUG, "debug: ")
 DEFINE_LOG(log_info, SD_INFO, "")
 DEFINE_LOG(log_warning, SD_WARNING, "warning: ")
 DEFINE_LOG(log_error, SD_ERR, "error: ")

@@ -3,6 +3,7 @@
 #include "mcastd/edge/cm.h"
 #include "mcastd/edge/host.h"
 #include "mcastd/edge/process.h"
+#include "mcastd/log.h"
 #include "mcastd/state/journal.h"
 
 static struct parts *parts_of(void *context)
@@ -61,6 +62,15 @@ static void close_holder(void *context, const struct holder *holder, struct proc
 	journal_forget_holder(parts_of(context)->journal, holder);
 }
 
+static void note(void *context, enum note kind, const char *text)
+{
+	(void)context;
+	if (kind == NOTE_ILLEGAL_STATE)
+		log_error("%s; please report this bug", text);
+	else
+		log_debug("%s", text);
+}
+
 const struct core_actions parts_actions = {
 	.probe = probe,
 	.join = join,
@@ -70,5 +80,6 @@ const struct core_actions parts_actions = {
 	.store = store,
 	.store_holder = store_holder,
 	.watch_process = watch_process,
+	.note = note,
 	.close_holder = close_holder,
 };

@@ -26,6 +26,8 @@ struct process {
 	void *edge;
 };
 
+enum note { NOTE_TRANSITION, NOTE_ILLEGAL_STATE };
+
 /* EDGE is a place where the edge may keep what it has for that interface. */
 struct core_actions {
 	/* 0 if rdma_cm has what it needs from IPoIB to join there; otherwise an errno. */
@@ -52,6 +54,9 @@ struct core_actions {
 	/* Calls core_drop_holder when the process ends. Fails if it has, or is a later one. */
 	bool (*watch_process)(void *context, struct holder *holder, struct process *process,
 			      struct cause *cause);
+
+	/* For the log. Transitions come only if the settings ask for them. */
+	void (*note)(void *context, enum note note, const char *text);
 
 	/* May be NULL. */
 	void (*close_holder)(void *context, const struct holder *holder, struct process *process);

@@ -1,55 +1,14 @@
-/* The core's data: ports carry interfaces, interfaces carry groups, and holders keep groups by
- * holds. */
+/* The core's data: ports carry interfaces, those carry memberships, and holders keep them by holds.
+ */
 #pragma once
 
 #include "mcastd/core/core.h"
-#include "mcastd/core/sa/pacer.h"
+#include "mcastd/core/member/state.h"
+#include "mcastd/core/pacer.h"
 
 #include <uthash.h>
 
 struct query;
-
-/* Each group is in exactly one of its interface's queues. The order of the middle ones is priority.
- */
-enum phase {
-	PHASE_IDLE, /* nothing can be done until something changes */
-	PHASE_JOINED,
-	PHASE_STRAYS, /* waits until the SA can be searched for stray groups */
-	PHASE_BACKOFF, /* failed; waits for the interface's next round of retries */
-	PHASE_PAUSE, /* a passing error; tried again shortly */
-	PHASE_AWAIT_KERNEL, /* lets the answer to another program's join of MGID 0 arrive */
-	PHASE_PLACE, /* needs an MLID chosen */
-	PHASE_SET_OLD_URGENT, /* needs a Set that asks for the MLID that it had */
-	PHASE_SET_OLD,
-	PHASE_ERRAND, /* needs some other request to the SA */
-	PHASE_JOIN_URGENT,
-	PHASE_SET_NEW_URGENT, /* needs its first Set */
-	PHASE_JOIN,
-	PHASE_SET_NEW,
-	PHASE_DIAGNOSE,
-	PHASE_LEAVE,
-	PHASE_ASKING, /* from here on, something is in flight */
-	PHASE_JOINING,
-	PHASE_LEAVING,
-	PHASE_COUNT,
-};
-
-enum errand {
-	ERRAND_NONE,
-	ERRAND_CHECK, /* is this port a member, and of what? */
-	ERRAND_INSPECT, /* does a published group exist? */
-	ERRAND_DIAGNOSE,
-	ERRAND_DELETE,
-	ERRAND_LOOK_UP,
-	ERRAND_FIND_RIVALS, /* does another job's record name our MGID? */
-	ERRAND_PUBLISH,
-	ERRAND_WITHDRAW,
-	ERRAND_GUARD_EXISTS,
-	ERRAND_GUARD_LISTED,
-};
-
-/* How far the SA has shown that a join or leave of a link-local assigned MGID is safe. */
-enum guard { GUARD_UNSEEN, GUARD_EXISTS, GUARD_LISTED, GUARD_PASSED };
 
 TAILQ_HEAD(membership_queue, membership);
 
@@ -67,8 +26,8 @@ struct port {
 	struct query *leave_barrier;
 	usec leave_at; /* when the next batch of leaves may go */
 
-	struct query *audit_query;
-	usec audit_at;
+	struct audit *audit; /* NULL unless one is running */
+	usec audit_at, audited_at;
 };
 
 /* Whether the partition behind an interface can take joins, as far as the SA and IPoIB have shown.
@@ -86,7 +45,7 @@ struct readiness {
 	bool must_recheck; /* the kernel was answered, so perhaps the SA had only been away */
 };
 
-/* An interface on one port in one partition. If either changes, a new interface takes over. */
+/* A network interface on one port in one partition. If either changes, a new one takes over. */
 struct interface {
 	TAILQ_ENTRY(interface) entry;
 	struct link_facts link; /* an index of 0 stands in for an interface that is missing */
@@ -95,14 +54,17 @@ struct interface {
 	uint16_t wanted_pkey; /* of such a stand-in */
 	bool retired;
 	bool changed_partition; /* retired, as the parent interface follows another P_Key now */
-	unsigned users; /* claims and groups */
+	unsigned users; /* selections, memberships and searches */
 	struct partition partition;
 	struct verdict obstacle; /* seen on this host */
 	struct verdict trouble; /* learnt from the SA or IPoIB */
 	struct readiness readiness;
 	usec retry_at, retry_delay;
-	struct membership_queue queues[PHASE_COUNT];
-	size_t counts[PHASE_COUNT];
+	struct membership_queue queues[STEP_COUNT], urgent_queues[STEP_COUNT];
+	size_t counts[STEP_COUNT]; /* of both */
+	size_t waiting_jobs; /* assignments that have a request to send */
+	usec strays_at; /* when to search for stray groups; 0 if there is no need */
+	struct query *strays_query;
 	void *edge;
 };
 
@@ -136,31 +98,20 @@ struct hold {
 	bool doomed; /* about to be dropped, once that is saved */
 };
 
-/* What is known of an assigned job group's MGID. From STAGE_IN_USE on, programs may have it. */
-enum stage {
-	STAGE_NONE, /* there is no MGID */
-	STAGE_NAMED, /* by the job's record; the group has yet to be seen */
-	STAGE_NEW, /* it may be joined for the first time */
-	STAGE_IN_USE,
-	STAGE_LOST, /* the SA may have given it to someone else since */
-	STAGE_PRESENT, /* it has the job's MLID; the job's record has yet to be read */
-	STAGE_UNOPPOSED, /* that record does not contradict it; other jobs' have yet to be read */
-	STAGE_CLEARED, /* it is absent, or nobody else's: a Set will create or join it */
-	STAGE_REGAINED, /* it may be joined again */
-};
-
-/* The extra state of a job group whose MGID the SA assigns. */
+/* A job's group whose MGID the SA assigns. Only jobs/ writes it, and explains its stages. */
 struct assignment {
 	TAILQ_ENTRY(assignment) entry;
 	struct membership *member;
-	bool is_owner;
-	enum stage stage;
-	struct gid mgid; /* zero while there is none */
+	struct gid mgid; /* of the membership, or zero */
 	struct service_record record; /* the one that we published, or that we follow */
-	bool published;
-	bool wary; /* a follower lost its group, so the SA's record may be a stale one */
-	uint64_t stale_stamp; /* the first one seen since */
-	usec due_at, poll_delay;
+	uint8_t stage, request, failures;
+	bool is_owner, is_published;
+	bool claims_mgid; /* the MGID is the job's, and not only a debt */
+	bool is_in_use; /* programs may have it */
+	bool is_wary; /* a follower lost its group, so the SA's record may be as old */
+	uint64_t first_stamp; /* that it has seen since */
+	struct query *query;
+	usec due_at, checked_at, poll_delay;
 	usec hurried_renewal; /* the next interval, while renewals are early after a loss; or 0 */
 };
 
@@ -171,47 +122,40 @@ struct membership_key {
 	uint32_t is_job_assigned;
 };
 
-struct membership {
-	struct membership_key key;
-	UT_hash_handle hh;
-	TAILQ_ENTRY(membership) entry;
-	TAILQ_ENTRY(membership) feed_entry;
-	uint64_t change; /* its place in the feed */
-	struct hold *holds;
-	struct ticket *ticket;
-	struct ticket
-		*old_ticket; /* kept until the next join ends, so that no leave overtakes it */
-	struct assignment *assignment;
-	char *detail;
-	usec since; /* it entered this phase */
+/* What a membership has been, which passes to another when its holds move. */
+struct history {
 	usec lost_at;
 	struct attachment attachment; /* the last one known */
 	uint32_t fingerprint; /* of all that decides the generation */
 	uint32_t generation, rejoins, outage_ms;
-	uint32_t wanted_for; /* a hash of the MGID that wished_mlid belongs to */
+	uint32_t wanted_for; /* a hash of the MGID that wanted_mlid belongs to */
 	uint16_t wanted_mlid, confirmed_mlid;
-	uint16_t set_status; /* of the last Set that the SA refused */
-	uint16_t cursors;
-	uint16_t logged; /* a digest of what the log last said of it */
+	bool mlid_kept;
+};
+
+/* One port's membership of one group. */
+struct membership {
+	struct membership_key key;
+	UT_hash_handle hh;
+	TAILQ_ENTRY(membership) entry; /* in the queue of its step */
+	TAILQ_ENTRY(membership) feed_entry;
+	uint64_t change; /* its place in the feed */
+	struct hold *holds;
+	struct assignment *assignment;
+	struct ticket *ticket;
+	/* Kept until the next join ends, so that no leave overtakes that. */
+	struct ticket *old_ticket;
+	struct query *query;
+	char *detail;
+	usec since; /* it entered its step */
+	struct history history;
 	struct address address; /* as it was first written */
-	uint8_t phase, errand, guard, reason, shown_state, shown_reason, attempts, set_outcome;
-	bool is_member : 1; /* the kernel counts our ticket */
-	bool usable : 1; /* and nothing casts doubt on it */
-	bool send_only : 1; /* of the ticket, or of the debt */
-	bool debt : 1; /* the SA may list this port although the kernel does not */
-	bool had_debt : 1; /* before the Set in flight */
-	bool needs_status : 1; /* only the status of a Set can explain its failure */
-	bool has_set : 1; /* a Set has been tried for the coming join */
-	bool doubted : 1; /* the audit did not find it */
-	bool cache_is_stale : 1; /* the kernel may answer with an earlier group's record */
-	bool stale : 1; /* the ticket must go before the group is joined again */
-	bool suspect : 1; /* an a01b MGID that may be joined only if the SA still lists this port */
-	bool lost : 1;
-	bool unseen : 1; /* by the running audit, so far */
-	bool mlid_kept : 1;
-	bool outdated : 1; /* the interface was reset while its request was in flight */
-	bool saved : 1;
-	bool gone : 1; /* destroyed; its memory lasts at least until the end of core_run */
+	struct member_state state;
+	uint8_t reason, shown_state, shown_reason;
+	uint16_t set_status; /* of the last Set that the SA refused */
+	uint16_t cursors, log_mark;
+	bool is_stored : 1;
+	bool is_gone : 1; /* destroyed; its memory lasts at least until the end of core_run */
 };
 
 struct core {
@@ -222,8 +166,8 @@ struct core {
 	usec wake_at;
 	uint64_t random;
 	uint32_t last_query, last_query_in_run;
-	uint64_t moves; /* of groups between queues, and other steps that may start work */
-	bool link_assigned_ended; /* some such membership has, in this run: see guard.h */
+	uint64_t moves; /* of memberships between queues, and other steps that may start work */
+	bool lost_link_assigned;
 
 	TAILQ_HEAD(, port) ports;
 	TAILQ_HEAD(, interface) interfaces;
@@ -254,4 +198,24 @@ static inline bool core_is_due(struct core *core, usec when)
 static inline usec core_jitter(struct core *core, usec delay)
 {
 	return delay * 3 / 4 + random_next(&core->random) % (delay / 2 + 1);
+}
+
+#define FOR_EACH_HOLD(item, member) \
+	for (struct hold *item = (member)->holds; item; (item) = (item)->next_of_member)
+
+/* Zero for an assigned job group that has no MGID now. */
+static inline const struct gid *member_mgid(const struct membership *member)
+{
+	return member->assignment ? &member->assignment->mgid : &member->key.mgid;
+}
+
+/* Whether its MGID may name another group after a loss. */
+static inline bool member_is_perishable(const struct membership *member)
+{
+	return member->key.is_job_assigned || mgid_is_assigned(&member->key.mgid);
+}
+
+static inline uint8_t member_join_state(const struct membership *member)
+{
+	return member->state.send_only ? JOIN_SEND_ONLY : JOIN_FULL;
 }

@@ -1,19 +1,19 @@
 /* One turn of the core: what each port does next, and in which order. */
-#include "mcastd/core/model.h"
-
 #include "mcastd/core/holds/holds.h"
+#include "mcastd/core/interface.h"
 #include "mcastd/core/jobs/assigned.h"
 #include "mcastd/core/kernel/join.h"
 #include "mcastd/core/kernel/leave.h"
 #include "mcastd/core/member/feed.h"
-#include "mcastd/core/member/guard.h"
 #include "mcastd/core/member/table.h"
+#include "mcastd/core/places.h"
+#include "mcastd/core/query.h"
 #include "mcastd/core/sa/ask.h"
 #include "mcastd/core/sa/audit.h"
 #include "mcastd/core/sa/failure.h"
 #include "mcastd/core/sa/mlid.h"
-#include "mcastd/core/sa/query.h"
 #include "mcastd/core/sa/readiness.h"
+#include "mcastd/core/sa/set.h"
 #include "mcastd/core/sa/strays.h"
 #include "mcastd/core/topology.h"
 
@@ -42,6 +42,7 @@ void core_free(struct core *core)
 	holds_free(core);
 	members_free(core);
 	interfaces_free(core);
+	ports_free(core);
 	free(core);
 }
 
@@ -52,7 +53,7 @@ void core_set_time(struct core *core, usec now)
 
 bool core_lost_link_assigned(const struct core *core)
 {
-	return core->link_assigned_ended;
+	return core->lost_link_assigned;
 }
 
 bool core_has_news(const struct core *core)
@@ -60,58 +61,77 @@ bool core_has_news(const struct core *core)
 	return core->last_query != core->last_query_in_run;
 }
 
-static bool any_interface_has(const struct core *core, enum phase first, enum phase last)
+bool core_is_busy(const struct core *core)
 {
+	const struct assignment *assignment;
 	const struct interface *interface;
 
 	TAILQ_FOREACH(interface, &core->interfaces, entry)
-		if (interface_count(interface, first, last))
+		if (interface_count(interface, STEP_PAUSE, STEP_LEAVING) || interface->strays_query)
+			return true;
+	TAILQ_FOREACH(assignment, &core->assignments, entry)
+		if (assignment_is_busy(assignment))
 			return true;
 	return false;
-}
-
-bool core_is_busy(const struct core *core)
-{
-	return any_interface_has(core, PHASE_PAUSE, PHASE_LEAVING);
 }
 
 bool core_is_leaving(const struct core *core)
 {
 	const struct assignment *assignment;
+	const struct interface *interface;
 
+	TAILQ_FOREACH(interface, &core->interfaces, entry)
+		if (leaves_are_pending(interface))
+			return true;
 	/* An owner withdraws its record first. */
 	TAILQ_FOREACH(assignment, &core->assignments, entry)
-		if (!assignment->member->holds && assignment->published)
+		if (!assignment->member->holds && assignment->member->state.is_kept)
 			return true;
-	return guards_delay_a_leave(core) || any_interface_has(core, PHASE_LEAVE, PHASE_LEAVE) ||
-	       any_interface_has(core, PHASE_LEAVING, PHASE_LEAVING);
+	return false;
 }
 
-static struct membership *next_to_send(struct core *core, const struct port *port)
+enum source { FROM_URGENT, FROM_USUAL, FROM_JOBS };
+
+/* Only the request that creates a group can choose its MLID, so Sets for old ones go first. */
+static const struct lane {
+	enum step step;
+	enum source source;
+	void (*send)(struct core *core, struct membership *member);
+} lanes[] = {
+	{ STEP_SET_OLD, FROM_URGENT, set_send },  { STEP_SET_OLD, FROM_USUAL, set_send },
+	{ STEP_ASK, FROM_JOBS, assignment_send }, { STEP_ASK, FROM_USUAL, ask_send },
+	{ STEP_JOIN, FROM_URGENT, join_send },	  { STEP_SET_NEW, FROM_URGENT, set_send },
+	{ STEP_JOIN, FROM_USUAL, join_send },	  { STEP_SET_NEW, FROM_USUAL, set_send },
+};
+
+static struct membership *first_in_lane(const struct core *core, const struct interface *interface,
+					const struct lane *lane)
+{
+	if (lane->source == FROM_JOBS)
+		return interface->waiting_jobs ? assignment_to_send(core, interface) : NULL;
+	return TAILQ_FIRST(lane->source == FROM_URGENT ? &interface->urgent_queues[lane->step]
+						       : &interface->queues[lane->step]);
+}
+
+/* Returns whether to look for another. */
+static bool send_request(struct core *core, struct port *port)
 {
 	struct interface *interface;
 
-	for (enum phase phase = PHASE_SET_OLD_URGENT; phase <= PHASE_SET_NEW; phase++)
-		TAILQ_FOREACH(interface, &core->interfaces, entry)
-			if (interface->port == port && interface->counts[phase] &&
-			    readiness_allows(core, interface, phase))
-				return TAILQ_FIRST(&interface->queues[phase]);
-	return NULL;
-}
+	for (const struct lane *lane = lanes; lane < lanes + COUNT_OF(lanes); lane++)
+		TAILQ_FOREACH(interface, &core->interfaces, entry) {
+			struct membership *member = interface->port == port
+							    ? first_in_lane(core, interface, lane)
+							    : NULL;
 
-static void send_requests(struct core *core, struct port *port)
-{
-	struct membership *member;
-
-	while ((member = next_to_send(core, port)) &&
-	       core_is_due(core, pacer_next(&port->pacer, core->now))) {
-		if (member->phase == PHASE_ERRAND)
-			errand_send(core, member);
-		else if (member->phase == PHASE_JOIN || member->phase == PHASE_JOIN_URGENT)
-			join_send(core, member);
-		else
-			mlid_send_set(core, member);
-	}
+			if (!member || !readiness_allows(core, interface, lane->step))
+				continue;
+			if (!core_is_due(core, pacer_next(&port->pacer, core->now)))
+				return false;
+			lane->send(core, member);
+			return true;
+		}
+	return false;
 }
 
 static void run_port(struct core *core, struct port *port)
@@ -123,15 +143,14 @@ static void run_port(struct core *core, struct port *port)
 	TAILQ_FOREACH(interface, &core->interfaces, entry) {
 		if (interface->port != port)
 			continue;
-		joins_expire(core, interface);
+		joins_run(core, interface);
 		failures_run(core, interface);
-		guards_run(core, interface);
 		readiness_run(core, interface);
 		mlids_place(core, interface);
-		strays_run(core, interface);
 	}
 	audit_run(core, port);
-	send_requests(core, port);
+	while (send_request(core, port))
+		continue;
 }
 
 static uint64_t activity(const struct core *core)
@@ -146,12 +165,15 @@ usec core_run(struct core *core)
 	/* One step can start work for a step that has had its turn; the last pass sets the timers.
 	 */
 	do {
+		struct interface *interface;
 		struct port *port;
 
 		before = activity(core);
 		core->wake_at = NEVER;
 		holders_expire(core);
 		assignments_run(core);
+		TAILQ_FOREACH(interface, &core->interfaces, entry)
+			strays_run(core, interface);
 		TAILQ_FOREACH(port, &core->ports, entry)
 			run_port(core, port);
 	} while (activity(core) != before);

@@ -49,6 +49,7 @@ struct settings {
 	enum mlid_mode mlid_mode;
 	uint16_t mlid_first, mlid_last;
 	unsigned audit_seconds;
+	bool logs_transitions;
 };
 
 bool terms_equal(const struct terms *a, const struct terms *b);

@@ -1,52 +1,17 @@
 #include "mcastd/core/topology.h"
 
-#include "mcastd/core/diagnosis.h"
 #include "mcastd/core/holds/holds.h"
+#include "mcastd/core/interface.h"
+#include "mcastd/core/jobs/assigned.h"
 #include "mcastd/core/kernel/join.h"
 #include "mcastd/core/member/apply.h"
 #include "mcastd/core/member/feed.h"
 #include "mcastd/core/member/table.h"
-#include "mcastd/core/sa/query.h"
+#include "mcastd/core/places.h"
+#include "mcastd/core/query.h"
+#include "mcastd/core/sa/audit.h"
 #include "mcastd/core/sa/readiness.h"
 #include "mcastd/core/sa/table.h"
-
-#include <stdio.h>
-
-struct port *port_find(const struct core *core, uint32_t id)
-{
-	struct port *port;
-
-	TAILQ_FOREACH(port, &core->ports, entry)
-		if (port->facts.id == id)
-			break;
-	return port;
-}
-
-struct interface *interface_named(const struct core *core, const char *name)
-{
-	struct interface *interface;
-
-	TAILQ_FOREACH(interface, &core->interfaces, entry)
-		if (interface_is_live(interface) && !strcmp(interface->link.name, name))
-			break;
-	return interface;
-}
-
-size_t interface_count(const struct interface *interface, enum phase first, enum phase last)
-{
-	size_t count = 0;
-
-	for (enum phase phase = first; phase <= last; phase++)
-		count += interface->counts[phase];
-	return count;
-}
-
-void interface_review(struct core *core, struct interface *interface)
-{
-	FOR_EACH_MEMBER(member, core)
-		if (member->key.interface == interface)
-			member_review(core, member);
-}
 
 /* Something that each group of the interface shows has changed. */
 static void announce(struct core *core, const struct interface *interface)
@@ -56,53 +21,16 @@ static void announce(struct core *core, const struct interface *interface)
 			feed_touch(core, member);
 }
 
-static struct interface *interface_new(struct core *core)
-{
-	struct interface *interface = allocate(1, sizeof(*interface));
-
-	for (enum phase phase = 0; phase < PHASE_COUNT; phase++)
-		TAILQ_INIT(&interface->queues[phase]);
-	TAILQ_INSERT_TAIL(&core->interfaces, interface, entry);
-	return interface;
-}
-
-static void set_obstacle(struct core *core, struct interface *interface,
-			 const struct verdict *obstacle)
-{
-	if (verdict_equal(&interface->obstacle, obstacle))
-		return;
-	interface->obstacle = *obstacle;
-	readiness_reset(interface);
-	interface_review(core, interface);
-}
-
-struct interface *interface_stand_in(struct core *core, const char *name, uint16_t pkey,
-				     const struct verdict *why)
-{
-	struct interface *interface;
-
-	TAILQ_FOREACH(interface, &core->interfaces, entry)
-		if (!interface->link.index && interface->wanted_pkey == pkey &&
-		    !strcmp(interface->link.name, name))
-			break;
-	if (!interface) {
-		interface = interface_new(core);
-		snprintf(interface->link.name, sizeof(interface->link.name), "%s", name);
-		interface->wanted_pkey = pkey;
-		interface->link.mapping =
-			(struct mapping){ LINK_INFINIBAND, pkey ? pkey : PKEY_DEFAULT, SCOPE_LINK };
-	}
-	set_obstacle(core, interface, why);
-	return interface;
-}
-
 static void interface_reset(struct core *core, struct interface *interface)
 {
 	readiness_reset(interface);
 	interface->retry_delay = 0;
 	FOR_EACH_MEMBER(member, core)
-		if (member->key.interface == interface)
-			member_reset(core, member);
+		if (member->key.interface == interface) {
+			join_note_abandoned(core, member);
+			member_apply(core, member, EVENT_RESET);
+		}
+	assignments_reset(core, interface);
 }
 
 static void port_reset(struct core *core, struct port *port)
@@ -132,6 +60,7 @@ static void port_free(struct core *core, struct port *port)
 {
 	TAILQ_REMOVE(&core->ports, port, entry);
 	table_drop(port);
+	audit_free(port);
 	free(port->facts.pkeys);
 	free(port);
 }
@@ -146,8 +75,8 @@ static void port_remove(struct core *core, struct port *port)
 		if (interface->port != port)
 			continue;
 		interface->retired = true;
-		while (interface->counts[PHASE_JOINING])
-			join_abandon(core, TAILQ_FIRST(&interface->queues[PHASE_JOINING]));
+		FOR_EACH_SAFE(member, &interface->queues[STEP_JOINING], entry)
+			member_change(core, member, EVENT_JOIN_FAILED);
 		interface->port = NULL;
 		interface_review(core, interface);
 	}
@@ -223,7 +152,7 @@ static void interface_refresh(struct core *core, struct interface *interface)
 	if (before.present &&
 	    (!interface->partition.present || before.index != interface->partition.index))
 		interface_reset(core, interface);
-	set_obstacle(core, interface, &obstacle);
+	interface_set_obstacle(core, interface, &obstacle);
 	if (before.full != interface->partition.full) {
 		interface_review(core, interface);
 		announce(core, interface);
@@ -294,26 +223,8 @@ void core_set_settings(struct core *core, const struct settings *settings)
 			member_review(core, member);
 }
 
-static void interface_free(struct core *core, struct interface *interface)
+void ports_free(struct core *core)
 {
-	query_cancel(interface->readiness.query);
-	if (interface->edge)
-		core->actions->close_interface(core->context, interface->edge);
-	TAILQ_REMOVE(&core->interfaces, interface, entry);
-	free(interface);
-}
-
-void interfaces_collect(struct core *core)
-{
-	FOR_EACH_SAFE(interface, &core->interfaces, entry)
-		if (!interface->users && !interface_is_live(interface))
-			interface_free(core, interface);
-}
-
-void interfaces_free(struct core *core)
-{
-	FOR_EACH_SAFE(interface, &core->interfaces, entry)
-		interface_free(core, interface);
 	FOR_EACH_SAFE(port, &core->ports, entry) {
 		FOR_EACH_SAFE(query, &port->queries, entry)
 			query_cancel(query);

@@ -1,8 +1,7 @@
 /* The read-only views of core.h. */
 #include "mcastd/core/holds/holds.h"
-#include "mcastd/core/member/table.h"
-#include "mcastd/core/sa/query.h"
-#include "mcastd/core/topology.h"
+#include "mcastd/core/member/status.h"
+#include "mcastd/core/places.h"
 
 const struct settings *core_settings(const struct core *core)
 {
@@ -77,14 +76,14 @@ struct member_view member_view(const struct membership *member)
 		.address = member->address,
 		.space = member->key.space,
 		.status = member_status(member),
-		.attachment = member->attachment,
-		.generation = member->generation,
-		.rejoins = member->rejoins,
-		.outage_ms = member->outage_ms,
+		.attachment = member->history.attachment,
+		.generation = member->history.generation,
+		.rejoins = member->history.rejoins,
+		.outage_ms = member->history.outage_ms,
 		.is_job_assigned = member->key.is_job_assigned,
 		.is_perishable = member_is_perishable(member),
-		.send_only = member->send_only,
-		.mlid_kept = member->mlid_kept,
+		.send_only = member->state.send_only,
+		.mlid_kept = member->history.mlid_kept,
 	};
 }
 
@@ -112,9 +111,4 @@ struct holder_view holder_view(const struct holder *holder)
 		.started = holder->process.started,
 		.expires_at = holder->expires_at,
 	};
-}
-
-bool hold_is_unheard(const struct core *core, const struct hold *hold)
-{
-	return port_is_unheard(core, hold->member->key.interface->port);
 }

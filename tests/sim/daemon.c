@@ -91,7 +91,16 @@ static bool store_holder(void *context, const struct holder *holder, struct caus
 	return true;
 }
 
+static void note(void *context, enum note kind, const char *text)
+{
+	if (kind == NOTE_ILLEGAL_STATE)
+		violation(context, "%s", text);
+	else
+		trace(context, "   %s", text);
+}
+
 static const struct core_actions actions = {
+	.note = note,
 	.probe = probe,
 	.join = join,
 	.leave = leave,

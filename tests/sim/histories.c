@@ -82,7 +82,8 @@ static void start_world(void)
 		node->settings = (struct settings){ .mlid_mode = chance(20) ? MLID_OFF : MLID_AUTO,
 						    .mlid_first = 0xc400,
 						    .mlid_last = 0xc403,
-						    .audit_seconds = AUDIT_SECONDS };
+						    .audit_seconds = AUDIT_SECONDS,
+						    .logs_transitions = trace_mode == TRACE_PRINT };
 		TRACE(node, "umad error %d, mlid mode %u", node->port.umad_error,
 		      node->settings.mlid_mode);
 		daemon_start(node);

@@ -1,6 +1,6 @@
 #include "mcastd/core/holds/choice.h"
 
-#include "mcastd/core/topology.h"
+#include "mcastd/core/places.h"
 
 static bool is_candidate(const struct interface *interface, uint16_t pkey,
 			 const struct port *only_port)

@@ -1,11 +1,12 @@
 #include "mcastd/core/holds/holds.h"
 
 #include "mcastd/core/holds/choice.h"
+#include "mcastd/core/interface.h"
 #include "mcastd/core/jobs/assigned.h"
 #include "mcastd/core/member/apply.h"
 #include "mcastd/core/member/feed.h"
+#include "mcastd/core/member/history.h"
 #include "mcastd/core/member/table.h"
-#include "mcastd/core/topology.h"
 
 #include <stdio.h>
 
@@ -77,18 +78,44 @@ static void holds_changed(struct core *core, struct membership *member)
 	member_review(core, member);
 }
 
-static void attach(struct core *core, struct hold *hold, struct membership *predecessor)
+static void start_history(struct core *core, struct membership *member,
+			  const struct membership *predecessor)
+{
+	bool was_lost = member->state.is_lost;
+
+	if (predecessor)
+		history_inherit(member, predecessor);
+	else
+		member->history.lost_at = 0;
+	if (member->assignment) {
+		if (predecessor)
+			assignment_inherit(member->assignment, predecessor->assignment);
+		return;
+	}
+	if (!member_is_perishable(member))
+		return;
+	/* Whoever asks for an assigned MGID anew vouches for it. It does not survive a move. */
+	if (!predecessor)
+		member->history.confirmed_mlid = 0;
+	if (predecessor && (predecessor->state.is_lost || predecessor->history.generation))
+		member_change(core, member, EVENT_MARKED_LOST);
+	else
+		member_change(core, member, EVENT_VOUCHED);
+	if (member->state.is_lost != was_lost)
+		member_store(core, member);
+}
+
+static void attach(struct core *core, struct hold *hold, const struct membership *predecessor)
 {
 	struct membership_key key = selection_key(hold->selection, &hold->address);
 	struct membership *member = member_get(core, &key);
 	struct hold **end = &member->holds;
-	bool was_lost = member->lost;
 
+	if (key.is_job_assigned)
+		assignment_get(core, member);
 	if (!member->holds) {
 		member->address = hold->address;
-		member_start_history(member, predecessor);
-		if (member->lost != was_lost)
-			member_save(core, member);
+		start_history(core, member, predecessor);
 	}
 	while (*end)
 		end = &(*end)->next_of_member;
@@ -96,7 +123,7 @@ static void attach(struct core *core, struct hold *hold, struct membership *pred
 	hold->next_of_member = NULL;
 	hold->member = member;
 	if (member->assignment && hold->selection->terms.job == JOB_ASSIGNED)
-		assignment_take_over(core, member);
+		assignment_take_over(core, member->assignment);
 	holds_changed(core, member);
 }
 
@@ -276,20 +303,6 @@ void hold_drop(struct core *core, struct hold *hold)
 	unlink_from_member(hold);
 	hold_free(core, hold);
 	holds_changed(core, member);
-}
-
-bool hold_is_gated(const struct hold *hold)
-{
-	const struct interface *interface = hold->member->key.interface;
-
-	return hold->selection->terms.require_full && interface->partition.present &&
-	       !interface->partition.full;
-}
-
-bool hold_counts(const struct hold *hold)
-{
-	return !hold_is_gated(hold) && !link_rejects(&hold->member->key.interface->link,
-						     &hold->selection->terms, &hold->address);
 }
 
 void holds_free(struct core *core)

@@ -3,9 +3,6 @@
 
 #include "mcastd/core/model.h"
 
-#define FOR_EACH_HOLD(hold, member) \
-	for (struct hold *hold = (member)->holds; hold; (hold) = (hold)->next_of_member)
-
 /* Walks the holders; the current one may be dropped. */
 #define FOR_EACH_HOLDER(holder, core) \
 	for (struct holder *holder = (core)->holders, *holder##_next; \
@@ -39,11 +36,5 @@ struct hold *hold_find(const struct core *core, const struct holder *holder,
 struct hold *hold_get(struct core *core, struct holder *holder, struct selection *selection,
 		      const struct address *address, unsigned index);
 void hold_drop(struct core *core, struct hold *hold);
-
-/* Whether require-full keeps the hold from counting. */
-bool hold_is_gated(const struct hold *hold);
-
-/* Whether it is neither gated nor of a kind that its interface rejects. */
-bool hold_counts(const struct hold *hold);
 
 void holds_free(struct core *core);

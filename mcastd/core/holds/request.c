@@ -1,6 +1,10 @@
 #include "mcastd/core/holds/request.h"
 
 #include "mcastd/core/holds/holds.h"
+#include "mcastd/core/jobs/assigned.h"
+#include "mcastd/core/member/want.h"
+#include "mcastd/core/places.h"
+#include "mcastd/core/query.h"
 #include "mcastd/core/sa/failure.h"
 
 #include <stdio.h>
@@ -44,6 +48,13 @@ const struct hold *request_conflict(const struct request *request)
 	return hold;
 }
 
+static void hurry(struct core *core, struct membership *member)
+{
+	failure_retry_now(core, member);
+	if (member->assignment)
+		assignment_hurry(core, member->assignment);
+}
+
 enum request_outcome request_hold(struct request *request, struct cause *cause)
 {
 	struct core *core = request->core;
@@ -61,7 +72,7 @@ enum request_outcome request_hold(struct request *request, struct cause *cause)
 
 		hold->waiters++;
 		if (hold->member->shown_reason)
-			failure_retry_now(core, hold->member);
+			hurry(core, hold->member);
 	}
 	request->has_holds = true;
 	return core->actions->store_holder(core->context, holder, cause) ? REQUEST_HELD
@@ -191,4 +202,29 @@ void request_end(struct request *request)
 		selection_release(core, request->parts[i].selection);
 	free(request->parts);
 	free(request);
+}
+
+static bool is_being_tried(const struct membership *member)
+{
+	return member->state.next.step > STEP_BACK_OFF ||
+	       (member->assignment && assignment_is_busy(member->assignment));
+}
+
+bool hold_is_refused(const struct hold *hold)
+{
+	const struct interface *interface = hold->member->key.interface;
+	struct status status = hold_status(hold);
+
+	if (status.state != STATE_FAILED || status.reason == REASON_SA_TIMEOUT)
+		return status.state == STATE_LOST;
+	if (!hold_counts(hold))
+		return true;
+	if (interface->trouble.reason)
+		return interface->readiness.ask_at || !interface_uses_sa(interface);
+	return !is_being_tried(hold->member);
+}
+
+bool hold_is_unheard(const struct core *core, const struct hold *hold)
+{
+	return port_is_unheard(core, hold->member->key.interface->port);
 }

@@ -1,442 +1,362 @@
 #include "mcastd/core/jobs/assigned.h"
 
-#include "mcastd/core/diagnosis.h"
+#include "mcastd/core/jobs/answers.h"
 #include "mcastd/core/member/apply.h"
-#include "mcastd/core/member/guard.h"
+#include "mcastd/core/member/status.h"
 #include "mcastd/core/member/table.h"
-#include "mcastd/core/sa/query.h"
+#include "mcastd/core/member/want.h"
+#include "mcastd/core/places.h"
+#include "mcastd/core/query.h"
+#include "mcastd/core/sa/failure.h"
+#include "mcastd/core/sa/mlid.h"
+#include "mcastd/core/sa/readiness.h"
+#include "mcastd/core/sa/set.h"
+#include "mcastd/core/sa/strays.h"
 
-#define RENEWAL (30 * SECOND)
-#define RENEWAL_AFTER_LOSS SECOND
-#define POLL_FIRST (100 * MS)
-#define POLL_LAST (3 * SECOND)
+#define LOSSES_IN_A_ROW_MAX 3
 
-bool assignment_can_regain(const struct core *core, const struct membership *member)
+struct assignment *assignment_get(struct core *core, struct membership *member)
 {
-	return member->assignment->stage >= STAGE_IN_USE && member->holds && !member->stale &&
-	       !member_is_guarded(member) && core->settings.mlid_mode != MLID_OFF;
-}
-
-void assignment_give_up(struct core *core, struct membership *member)
-{
-	struct assignment *assignment = member->assignment;
-	struct gid old = assignment->mgid;
-	bool may_be_listed = member->debt;
-
-	if (assignment->stage == STAGE_NONE)
-		return;
-	guard_note_end(core, member);
-	member_drop_old_ticket(core, member);
-	member->debt = member->suspect = false;
-	member->wanted_mlid = 0;
-	assignment->stage = STAGE_NONE;
-	assignment->mgid = (struct gid){ 0 };
-	assignment->hurried_renewal = 0;
-	member_save(core, member);
-	if (may_be_listed)
-		debt_add(core, member->key.interface, &old, SPACE_UDP, member->send_only);
-}
-
-/* The job's record may be as old as the group that a follower no longer trusts. */
-static void disown(struct core *core, struct membership *member)
-{
-	struct assignment *assignment = member->assignment;
-
-	assignment->wary = !assignment->is_owner;
-	assignment->stale_stamp = 0;
-	assignment->poll_delay = assignment->due_at = 0;
-	if (!member->is_member) {
-		assignment_give_up(core, member);
-		return;
+	if (!member->assignment) {
+		member->assignment = allocate(1, sizeof(*member->assignment));
+		member->assignment->member = member;
+		TAILQ_INSERT_TAIL(&core->assignments, member->assignment, entry);
+		member_change(core, member, EVENT_DISOWNED);
 	}
-	if (member->usable)
-		member->lost_at = core->now;
-	member->stale = true;
+	return member->assignment;
 }
 
-void assignment_lose(struct core *core, struct membership *member)
+void assignment_inherit(struct assignment *assignment, const struct assignment *predecessor)
 {
-	struct assignment *assignment = member->assignment;
-
-	member->suspect = false;
-	assignment->poll_delay = assignment->due_at = 0;
-	if (assignment_can_regain(core, member)) {
-		assignment->stage = STAGE_LOST;
-		assignment->hurried_renewal = RENEWAL_AFTER_LOSS;
-	} else if (assignment->stage == STAGE_NONE) {
-		assignment->stale_stamp = 0;
-	} else if (member->debt) {
-		disown(core, member);
-	} else {
-		assignment_give_up(core, member); /* it has left of its own accord */
-	}
+	assignment->is_owner = predecessor->is_owner;
+	if (assignment->stage != STAGE_NONE || assignment->query)
+		return;
+	assignment->record = predecessor->record;
+	assignment->is_published |= predecessor->is_published;
+	assignment->is_wary = predecessor->is_wary || predecessor->claims_mgid;
 }
 
-void assignment_take_over(struct core *core, struct membership *member)
+void assignment_take_over(struct core *core, struct assignment *assignment)
 {
-	struct assignment *assignment = member->assignment;
-
 	if (assignment->is_owner)
 		return;
 	assignment->is_owner = true;
-	assignment->wary = false;
-	member_set_verdict(member, NULL);
-	if (member->is_member || member->phase == PHASE_JOINING)
-		member->stale = true;
-	else
-		assignment_give_up(core, member);
-	member->outdated = member->phase == PHASE_ASKING;
-	member->errand = ERRAND_NONE;
+	member_set_verdict(assignment->member, NULL);
+	stage_distrust(core, assignment);
+}
+
+/* Nothing of an earlier MGID is left in it. */
+static bool is_clear(const struct membership *member)
+{
+	return !member->state.kernel && !member->state.debt && !member->query &&
+	       !member->old_ticket;
+}
+
+static void take_loss(struct core *core, struct assignment *assignment)
+{
+	struct evidence evidence;
+	struct verdict verdict;
+
+	if (assignment->failures < LOSSES_IN_A_ROW_MAX - 1 || !assignment->is_owner) {
+		assignment->failures += assignment->is_owner;
+		stage_lose(core, assignment);
+		return;
+	}
+	evidence = failure_evidence(assignment->member, NULL);
+	verdict = diagnose_assignment_refusal(&evidence);
+	stage_give_up(core, assignment);
+	stage_wait(core, assignment, &verdict);
+}
+
+/* An MGID that programs have is remembered, for when the interface or the partition is back. */
+static void shelve(struct core *core, struct assignment *assignment)
+{
+	if (!stage_can_regain(core, assignment) && assignment->stage != STAGE_NONE)
+		stage_distrust(core, assignment);
+	else if (assignment->stage > STAGE_LOST)
+		stage_lose(core, assignment);
+	assignment->due_at = assignment->failures = 0;
+	member_set_verdict(assignment->member, NULL);
+}
+
+static void show_lack_of_umad(struct membership *member)
+{
+	struct verdict verdict =
+		verdict_of(REASON_REFUSED,
+			   "an assigned group is published through umad, which the daemon cannot "
+			   "open (%s): give it access, or use a derived group",
+			   strerror(member->key.interface->port->facts.umad_error));
+
+	member_set_verdict(member, &verdict);
+}
+
+static enum job_request request_for_new_mgid(struct core *core, struct assignment *assignment)
+{
+	struct membership *member = assignment->member;
+
+	if (!is_clear(member) || !core_is_due(core, assignment->due_at))
+		return JOB_NO_REQUEST;
+	if (!assignment->is_owner)
+		return JOB_LOOK_UP;
+	if (core->settings.mlid_mode != MLID_OFF && !member->history.wanted_mlid &&
+	    !mlid_place(core, member))
+		return JOB_AWAIT_MLID;
+	return JOB_ASSIGN;
+}
+
+static bool is_check_due(struct core *core, const struct assignment *assignment)
+{
+	const struct membership *member = assignment->member;
+	bool has_just_joined =
+		!state_is_joined(&member->state) && member->since >= assignment->checked_at;
+
+	return member->state.next.step == STEP_JOINED &&
+	       (has_just_joined ||
+		assignment->checked_at < member->key.interface->port->audited_at ||
+		core_is_due(core, assignment->due_at));
+}
+
+static enum job_request next_request(struct core *core, struct assignment *assignment)
+{
+	static const enum job_request requests[] = {
+		[STAGE_NAMED] = JOB_INSPECT,	     [STAGE_LOST] = JOB_INSPECT,
+		[STAGE_PRESENT] = JOB_LOOK_UP,	     [STAGE_UNOPPOSED] = JOB_FIND_RIVALS,
+		[STAGE_CLEARED] = JOB_SET,	     [STAGE_TO_COMPARE] = JOB_LOOK_UP,
+		[STAGE_TO_DEFEND] = JOB_FIND_RIVALS, [STAGE_TO_PUBLISH] = JOB_PUBLISH,
+	};
+	const struct membership *member = assignment->member;
+
+	if (assignment->stage == STAGE_NONE)
+		return request_for_new_mgid(core, assignment);
+	if (assignment->stage == STAGE_LENT)
+		return is_check_due(core, assignment) ? JOB_CHECK : JOB_NO_REQUEST;
+	if (assignment->stage == STAGE_LOST && (member->state.kernel || member->query))
+		return JOB_NO_REQUEST;
+	return requests[assignment->stage];
 }
 
 /* A record must not outlive its group: followers would join whatever gets that MGID next. */
-bool assignment_must_withdraw(const struct membership *member, bool wanted)
+static bool must_withdraw(const struct assignment *assignment, const struct circumstances *now)
 {
-	const struct assignment *assignment = member->assignment;
-
-	if (!assignment->published || !port_can_ask(member->key.interface->port))
-		return false;
-	return !wanted || member->stale || assignment->stage == STAGE_NONE;
+	return assignment->is_published && now->can_ask &&
+	       (!now->is_wanted || assignment->stage == STAGE_NONE);
 }
 
-bool assignment_lacks_umad(struct membership *member)
+static bool must_keep(const struct assignment *assignment, const struct circumstances *now)
 {
-	int error = member->key.interface->port->facts.umad_error;
-	struct verdict verdict;
+	const struct member_state *state = &assignment->member->state;
 
-	if (!error)
-		return false;
-	verdict = verdict_of(REASON_REFUSED,
-			     "an assigned group is published through umad, which the daemon cannot "
-			     "open (%s): give it access, or use a derived group",
-			     strerror(error));
-	member_set_verdict(member, &verdict);
-	member->errand = ERRAND_NONE;
-	return true;
-}
-
-enum errand assignment_errand(const struct membership *member)
-{
-	switch (member->assignment->stage) {
-	case STAGE_NAMED:
-	case STAGE_LOST:
-		return ERRAND_INSPECT;
-	case STAGE_PRESENT:
-		return ERRAND_LOOK_UP;
-	case STAGE_UNOPPOSED:
-		return ERRAND_FIND_RIVALS;
-	default:
-		return ERRAND_NONE;
-	}
-}
-
-bool assignment_needs_set(const struct membership *member)
-{
-	return member->assignment->stage == STAGE_NONE ||
-	       member->assignment->stage == STAGE_CLEARED;
-}
-
-bool assignment_awaits_record(const struct membership *member)
-{
-	return member->assignment->stage == STAGE_NONE && !member->assignment->is_owner;
-}
-
-bool assignment_take_set(struct core *core, struct membership *member,
-			 const struct group_record *record)
-{
-	struct assignment *assignment = member->assignment;
-
-	if (assignment->stage == STAGE_CLEARED) {
-		if (record && record->mlid == assignment->record.mlid)
-			assignment->stage = STAGE_REGAINED;
-		else
-			disown(core, member);
+	if (assignment->query || assignment->request)
 		return true;
-	}
-	if (!record || gid_is_zero(&record->mgid))
-		return false;
-	assignment->stage = STAGE_NEW;
-	assignment->mgid = record->mgid;
-	assignment->record.mlid = record->mlid;
-	assignment->record.birth = larger(core->now, assignment->record.birth + 1);
-	member->debt = true;
-	member->guard = GUARD_PASSED; /* no other request was given it */
-	member_save(core, member);
-	return true;
+	/* A join that was disowned has to leave before the MGID is regained. */
+	return now->is_wanted && assignment->stage != STAGE_NONE &&
+	       !(state->is_lost && state->kernel);
 }
 
-void assignment_checked(struct core *core, struct membership *member)
+static void set_request_due(struct core *core, struct assignment *assignment,
+			    enum job_request request)
 {
-	const struct assignment *assignment = member->assignment;
+	size_t *waiting = &assignment->member->key.interface->waiting_jobs;
 
-	if (member->attachment.mlid != assignment->record.mlid)
-		disown(core, member);
-	else if (!assignment->is_owner)
-		member->errand = ERRAND_LOOK_UP;
-	else if (member->usable && assignment->hurried_renewal)
-		member->errand =
-			ERRAND_FIND_RIVALS; /* one may have published only after our look */
-	else
-		member->errand = ERRAND_PUBLISH;
+	*waiting = *waiting - (assignment->request != JOB_NO_REQUEST) + (request != JOB_NO_REQUEST);
+	core->moves += request != assignment->request;
+	assignment->request = (uint8_t)request;
 }
 
-void assignment_hurry(struct membership *member)
+static void follow_membership(struct core *core, struct assignment *assignment,
+			      const struct circumstances *now)
 {
-	if (!assignment_awaits_record(member) || member->phase != PHASE_IDLE)
-		return;
-	member->assignment->poll_delay = 0;
-	member->errand = ERRAND_LOOK_UP;
+	struct membership *member = assignment->member;
+
+	if (!now->is_wanted)
+		shelve(core, assignment);
+	else if (assignment->stage >= STAGE_LENT && member->state.is_lost)
+		take_loss(core, assignment);
+	else if (assignment->stage > STAGE_LENT && !state_is_member(&member->state))
+		stage_enter(core, assignment, STAGE_LENT); /* it is changing its join state */
+	if (now->is_wanted && !now->has_umad && !member->reason)
+		show_lack_of_umad(member);
+	if (!assignment->claims_mgid && is_clear(member))
+		assignment->mgid = (struct gid){ 0 };
 }
 
-struct service_record assignment_request(struct core *core, struct membership *member)
+/* It may be destroyed, with its membership. */
+static void review(struct core *core, struct assignment *assignment)
 {
-	struct assignment *assignment = member->assignment;
-	struct service_record *record = &assignment->record;
-	struct service_record wanted;
+	struct membership *member = assignment->member;
+	struct circumstances now = member_circumstances(core, member);
+	enum job_request request = JOB_NO_REQUEST;
+	bool keep;
 
-	if (member->errand == ERRAND_PUBLISH) {
-		record->owner = member->key.interface->port->facts.gid;
-		record->pkey = member->key.interface->link.mapping.pkey;
-		record->mgid = assignment->mgid;
-		record->stamp = larger(core->now, record->stamp + 1);
-		if (!assignment->published) {
-			assignment->published = true;
-			member_save(core, member);
-		}
-	}
-	wanted = *record;
-	wanted.name = member->key.mgid;
-	if (member->errand == ERRAND_LOOK_UP || member->errand == ERRAND_FIND_RIVALS) {
-		wanted.pkey = member->key.interface->link.mapping.pkey;
-		wanted.mgid =
-			member->errand == ERRAND_LOOK_UP ? (struct gid){ 0 } : assignment->mgid;
-	}
-	return wanted;
-}
-
-/*
- * After a loss renewals come early, and then ever later: some follower waits for the stamp to move,
- * or has yet to learn that the owner took another group.
- */
-static void settle(struct core *core, struct membership *member)
-{
-	struct assignment *assignment = member->assignment;
-	usec hurried = assignment->hurried_renewal;
-
-	assignment->stage = STAGE_IN_USE;
-	assignment->due_at = core->now + (hurried ? core_jitter(core, hurried) : RENEWAL);
-	assignment->hurried_renewal = 2 * hurried < RENEWAL ? 2 * hurried : 0;
-	assignment->poll_delay = 0;
-	assignment->wary = false;
-	member_confirm(core, member);
-}
-
-static void wait_with(struct core *core, struct membership *member, struct verdict verdict)
-{
-	struct assignment *assignment = member->assignment;
-
-	assignment->poll_delay = clamp(assignment->poll_delay * 3 / 2, POLL_FIRST, POLL_LAST);
-	assignment->due_at = core->now + core_jitter(core, assignment->poll_delay);
-	member_set_verdict(member, &verdict);
-}
-
-/* Follows nothing until the next look-up. */
-static void let_go(struct core *core, struct membership *member, struct verdict verdict)
-{
-	if (member->usable)
-		member->lost_at = core->now;
-	if (member->is_member)
-		member->stale = true;
-	else
-		assignment_give_up(core, member);
-	wait_with(core, member, verdict);
-}
-
-/* An SA that restores its database brings back records, but not their groups. */
-static bool is_alive(struct assignment *assignment, const struct service_record *found)
-{
-	const struct service_record *known = &assignment->record;
-	bool same_owner = gid_is_zero(&known->owner) || gid_equal(&known->owner, &found->owner);
-
-	if (!assignment->wary ||
-	    (same_owner ? found->birth > known->birth : !gid_equal(&found->mgid, &known->mgid)))
-		return true;
-	if (!assignment->stale_stamp)
-		assignment->stale_stamp = found->stamp;
-	return found->stamp != assignment->stale_stamp;
-}
-
-static bool is_followed(const struct assignment *assignment, const struct service_record *found)
-{
-	return gid_equal(&found->mgid, &assignment->mgid) &&
-	       found->mlid == assignment->record.mlid && found->birth == assignment->record.birth;
-}
-
-static void take_look_up(struct core *core, struct membership *member, const struct sa_reply *reply)
-{
-	struct assignment *assignment = member->assignment;
-	const struct service_record *found = reply->count ? reply->services : NULL;
-	const char *name = member->key.interface->link.name;
-
-	if (reply->count > 1) {
-		let_go(core, member,
-		       verdict_of(REASON_AMBIGUOUS_OWNER,
-				  "ports %s and %s both publish this job's group: use --assigned "
-				  "on one node and "
-				  "--follow on the others",
-				  gid_format(&found[0].owner).text,
-				  gid_format(&found[1].owner).text));
-	} else if (assignment->stage == STAGE_PRESENT) {
-		if (!found || is_followed(assignment, found))
-			assignment->stage = STAGE_UNOPPOSED;
-		else
-			disown(core, member);
-	} else if (member->is_member && found && is_followed(assignment, found)) {
-		if (found->stamp != assignment->record.stamp)
-			assignment->hurried_renewal = 0;
-		assignment->record.stamp = found->stamp;
-		settle(core, member);
-	} else if (member->is_member && !found && assignment->stage >= STAGE_IN_USE) {
-		member->errand = ERRAND_FIND_RIVALS; /* it stays without an owner, if it is alone */
-	} else if (!found) {
-		let_go(core, member,
-		       verdict_of(REASON_NOT_PUBLISHED,
-				  "no owner has published this job's group in the partition of %s: "
-				  "run 'alloc "
-				  "--assigned' on one node, with the same user and job name",
-				  name));
-	} else if (member->is_member) {
-		let_go(core, member, verdict_of(REASON_NONE, "the owner has a new group"));
-	} else if (!is_alive(assignment, found)) {
-		let_go(core, member,
-		       verdict_of(REASON_NOT_PUBLISHED,
-				  "the SA's record of this job's group dates from before this port "
-				  "lost it: "
-				  "waiting for its owner to renew or replace it"));
-	} else {
-		assignment->record = *found;
-		assignment->mgid = found->mgid;
-		assignment->stage = STAGE_NAMED;
-	}
-}
-
-static void take_rivals(struct core *core, struct membership *member, const struct sa_reply *reply)
-{
-	struct assignment *assignment = member->assignment;
-
-	for (size_t i = 0; i < reply->count; i++)
-		if (reply->services[i].id != service_id(&member->key.mgid) &&
-		    gid_equal(&reply->services[i].mgid, &assignment->mgid)) {
-			disown(core, member);
-			return;
-		}
-	if (!member->is_member)
-		assignment->stage = STAGE_CLEARED;
-	else if (assignment->is_owner)
-		member->errand = ERRAND_PUBLISH;
-	else
-		settle(core, member);
-}
-
-static void take_lost_group(struct core *core, struct membership *member,
-			    const struct sa_reply *reply)
-{
-	const struct group_record *record = reply_group(reply);
-	struct assignment *assignment = member->assignment;
-
-	if (reply->outcome == SA_NO_RECORDS)
-		assignment->stage = STAGE_CLEARED;
-	else if (record && member_matches(member, record, assignment->record.mlid))
-		assignment->stage = assignment->is_owner ? STAGE_UNOPPOSED : STAGE_PRESENT;
-	else
-		disown(core, member);
-}
-
-static void take_inspection(struct core *core, struct membership *member,
-			    const struct sa_reply *reply)
-{
-	const struct group_record *record = reply_group(reply);
-	const struct interface *interface = member->key.interface;
-	struct evidence evidence = {
-		.link = &interface->link,
-		.port = &interface->port->facts,
-		.space = SPACE_UDP,
-		.mgid = &member->assignment->mgid,
-		.asked_sa = true,
-		.broadcast =
-			interface->readiness.has_broadcast ? &interface->readiness.broadcast : NULL,
-		.record = record,
-	};
-	struct verdict verdict;
-
-	if (!record || record->mlid != member->assignment->record.mlid) {
-		member->assignment->wary = true;
-		member->assignment->stale_stamp = member->assignment->record.stamp;
-		let_go(core, member,
-		       verdict_of(REASON_NOT_PUBLISHED,
-				  "the group that the SA's record names is gone: waiting for its "
-				  "owner to replace it"));
-		return;
-	}
-	verdict = diagnose_refusal(&evidence);
-	if (verdict.reason != REASON_REFUSED) {
-		let_go(core, member, verdict);
-		return;
-	}
-	member->assignment->stage = STAGE_NEW;
-	member_set_verdict(member, NULL);
-}
-
-void assignment_answered(struct core *core, struct membership *member, enum errand errand,
-			 const struct sa_reply *reply)
-{
-	if (errand == ERRAND_WITHDRAW) {
-		member->assignment->published = false;
-		member->assignment->due_at = 0; /* in case it is wanted again already */
-	} else if (errand == ERRAND_LOOK_UP) {
-		take_look_up(core, member, reply);
-	} else if (errand == ERRAND_FIND_RIVALS) {
-		take_rivals(core, member, reply);
-	} else if (errand == ERRAND_INSPECT && member->assignment->stage == STAGE_LOST) {
-		take_lost_group(core, member, reply);
-	} else if (errand == ERRAND_INSPECT) {
-		take_inspection(core, member, reply);
-	} else if (reply->outcome == SA_OK) {
-		settle(core, member);
-	} else {
-		member->usable = false;
-		wait_with(core, member,
-			  verdict_of(REASON_REFUSED,
-				     "the SA assigned a group but will not store its ServiceRecord "
-				     "(status 0x%04x): "
-				     "see the subnet manager's log, or use a derived group",
-				     reply->status));
-	}
+	follow_membership(core, assignment, &now);
+	if (!assignment->query && must_withdraw(assignment, &now))
+		request = JOB_WITHDRAW;
+	else if (!assignment->query && now.is_wanted && now.has_umad)
+		request = next_request(core, assignment);
+	set_request_due(core, assignment, request);
+	keep = must_keep(assignment, &now);
+	if (keep != member->state.is_kept)
+		member_change(core, member, keep ? EVENT_KEPT : EVENT_RELEASED);
+	member_review(core, member);
 }
 
 void assignments_run(struct core *core)
 {
+	FOR_EACH_SAFE(assignment, &core->assignments, entry)
+		review(core, assignment);
+}
+
+void assignment_hurry(struct core *core, struct assignment *assignment)
+{
+	assignment->poll_delay = assignment->due_at = 0;
+	review(core, assignment);
+}
+
+void assignments_reset(struct core *core, const struct interface *interface)
+{
 	struct assignment *assignment;
 
 	TAILQ_FOREACH(assignment, &core->assignments, entry) {
-		struct membership *member = assignment->member;
-
-		if (member->phase > PHASE_JOINED || !member_is_wanted(member) ||
-		    member->key.interface->port->facts.umad_error ||
-		    !core_is_due(core, assignment->due_at))
+		if (assignment->member->key.interface != interface)
 			continue;
-		member->errand = member->is_member ? ERRAND_CHECK : ERRAND_LOOK_UP;
-		member_review(core, member);
+		if (assignment->claims_mgid)
+			stage_lose(core, assignment);
+		else if (!assignment->is_owner)
+			stage_give_up(core, assignment);
+		assignment->first_stamp = assignment->poll_delay = assignment->due_at =
+			assignment->failures = 0;
 	}
 }
 
-bool assignment_holding(const struct core *core, const struct port *port, const struct gid *mgid)
+void assignment_restore(struct core *core, struct assignment *assignment,
+			const struct stored_membership *stored)
 {
-	const struct assignment *assignment;
+	struct membership *member = assignment->member;
 
-	TAILQ_FOREACH(assignment, &core->assignments, entry)
-		if (assignment->member->key.interface->port == port &&
-		    gid_equal(&assignment->mgid, mgid))
-			return true;
-	return false;
+	assignment->is_owner |= stored->is_owner;
+	assignment->is_published = stored->published;
+	assignment->is_wary = !assignment->is_owner && stored->generation;
+	assignment->mgid = stored->assigned_mgid;
+	assignment->record = (struct service_record){ .mgid = stored->assigned_mgid,
+						      .birth = stored->birth,
+						      .mlid = stored->mlid,
+						      .pkey = stored->pkey };
+	if (stored->is_owner)
+		assignment->record.owner = member->key.interface->port->facts.gid;
+	if (gid_is_zero(&assignment->mgid) && stored->is_owner)
+		strays_suspect(core, member->key.interface); /* its Set may have been in flight */
+	if (!gid_is_zero(&assignment->mgid)) {
+		assignment->is_in_use = stored->generation && !stored->lost;
+		if (!stored->lost && stored->is_owner == assignment->is_owner)
+			stage_lend(core, assignment);
+		member_change(core, member, EVENT_MAY_BE_LISTED);
+		member_change(core, member, EVENT_DEBT_DOUBTED);
+		if (assignment->claims_mgid && stage_can_regain(core, assignment))
+			stage_lose(core, assignment);
+	}
+	review(core, assignment);
+}
+
+static void take_reply(struct core *core, const struct query *query, const struct sa_reply *reply)
+{
+	struct assignment *assignment = query->subject;
+	struct interface *interface = assignment->member->key.interface;
+	bool is_answered = !query_is_void(query, reply) && reply->outcome != SA_SILENT;
+
+	assignment->query = NULL;
+	if (reply->outcome == SA_SILENT)
+		readiness_distrust(interface);
+	if (query->purpose == JOB_ASSIGN && (!is_answered || query->tries > 1))
+		strays_suspect(core, interface);
+	if (is_answered && query->purpose == JOB_CHECK)
+		assignment->checked_at = core->now;
+	if (is_answered)
+		assignment_answered(core, assignment, query->purpose, reply);
+	else if (query->purpose == JOB_SET && assignment->stage == STAGE_CLEARED)
+		stage_enter(core, assignment, STAGE_LOST);
+	if (reply->outcome != SA_ABORTED)
+		review(core, assignment);
+}
+
+static struct sa_request prepare_set(struct core *core, struct assignment *assignment)
+{
+	struct membership *member = assignment->member;
+	bool is_new = assignment->request == JOB_ASSIGN;
+
+	if (!member->state.debt && !member->old_ticket)
+		member_change(core, member,
+			      member_circumstances(core, member).wants_full ? EVENT_AS_FULL
+									    : EVENT_AS_SEND_ONLY);
+	if (!is_new) {
+		member_change(core, member, EVENT_MAY_BE_LISTED);
+		member_change(core, member, EVENT_DEBT_DOUBTED);
+	}
+	member_store(core, member);
+	return set_request(core, member,
+			   is_new ? member->history.wanted_mlid : assignment->record.mlid);
+}
+
+static void prepare_publication(struct core *core, struct assignment *assignment)
+{
+	const struct interface *interface = assignment->member->key.interface;
+	struct service_record *record = &assignment->record;
+
+	record->owner = interface->port->facts.gid;
+	record->pkey = interface->link.mapping.pkey;
+	record->stamp = larger(core->now, record->stamp + 1);
+	if (!assignment->is_published) {
+		assignment->is_published = true;
+		member_store(core, assignment->member);
+	}
+}
+
+static struct sa_request prepare(struct core *core, struct assignment *assignment)
+{
+	static const enum sa_operation operations[] = {
+		[JOB_INSPECT] = SA_GET_GROUP,	  [JOB_CHECK] = SA_GET_MEMBERSHIP,
+		[JOB_LOOK_UP] = SA_LIST_SERVICES, [JOB_FIND_RIVALS] = SA_LIST_SERVICES,
+		[JOB_PUBLISH] = SA_SET_SERVICE,	  [JOB_WITHDRAW] = SA_DELETE_SERVICE,
+	};
+	const struct membership *member = assignment->member;
+	struct sa_request request = { .operation = operations[assignment->request] };
+
+	if (assignment->request == JOB_ASSIGN || assignment->request == JOB_SET)
+		return prepare_set(core, assignment);
+	if (assignment->request == JOB_PUBLISH)
+		prepare_publication(core, assignment);
+	request.group.mgid = assignment->record.mgid;
+	request.service = assignment->record;
+	request.service.name = member->key.mgid;
+	if (request.operation == SA_LIST_SERVICES)
+		request.service.pkey = member->key.interface->link.mapping.pkey;
+	if (assignment->request == JOB_LOOK_UP)
+		request.service.mgid = (struct gid){ 0 };
+	return request;
+}
+
+/* A new group comes last: the SA could give it the MGID that another is about to regain. */
+struct membership *assignment_to_send(const struct core *core, const struct interface *interface)
+{
+	struct assignment *assignment, *new_group = NULL;
+
+	TAILQ_FOREACH(assignment, &core->assignments, entry) {
+		if (assignment->member->key.interface != interface ||
+		    assignment->request < JOB_ASSIGN)
+			continue;
+		if (assignment->request != JOB_ASSIGN)
+			return assignment->member;
+		new_group = new_group ? new_group : assignment;
+	}
+	return new_group ? new_group->member : NULL;
+}
+
+void assignment_send(struct core *core, struct membership *member)
+{
+	struct assignment *assignment = member->assignment;
+	struct sa_request request = prepare(core, assignment);
+
+	assignment->query = query_start(core, assignment->member->key.interface->port, QUERY_PACED,
+					&request, take_reply, assignment);
+	assignment->query->purpose = assignment->request;
+	set_request_due(core, assignment, JOB_NO_REQUEST);
 }

@@ -1,45 +1,36 @@
 /*
- * Job groups whose MGID the SA assigns. The owner asks for one with a Set, joins it by value and
- * publishes it as a ServiceRecord; followers look it up. After a loss each node takes the MGID
- * back, unless there is a sign that the SA has given it to someone else.
+ * Job groups whose MGID the SA assigns. The owner asks for one with a Set and publishes it as a
+ * ServiceRecord; followers look it up. Each lends it to a membership, which joins it by value.
  */
 #pragma once
 
 #include "mcastd/core/model.h"
 
+/* Gives a job's membership its assignment, unless it has one. */
+struct assignment *assignment_get(struct core *core, struct membership *member);
+
+/* Its first hold has come from PREDECESSOR, on another interface. */
+void assignment_inherit(struct assignment *assignment, const struct assignment *predecessor);
+
 /* An --assigned hold has arrived: this node is the owner until the group's last hold goes. */
-void assignment_take_over(struct core *core, struct membership *member);
+void assignment_take_over(struct core *core, struct assignment *assignment);
+void assignment_restore(struct core *core, struct assignment *assignment,
+			const struct stored_membership *stored);
 
-bool assignment_must_withdraw(const struct membership *member, bool wanted);
+/* A user asks for the group: cuts its wait short. */
+void assignment_hurry(struct core *core, struct assignment *assignment);
 
-/* What has to be done before the join: a request, a Set, or waiting for a record. */
-enum errand assignment_errand(const struct membership *member);
-bool assignment_needs_set(const struct membership *member);
-bool assignment_awaits_record(const struct membership *member);
+/* The kernel dropped the interface's memberships, so what the SA has said is void. */
+void assignments_reset(struct core *core, const struct interface *interface);
 
-/* If so, the group is failed with that cause. */
-bool assignment_lacks_umad(struct membership *member);
-
-/* Steps of the membership. The caller reviews the group. */
-void assignment_checked(struct core *core, struct membership *member);
-void assignment_hurry(struct membership *member);
-
-bool assignment_can_regain(const struct core *core, const struct membership *member);
-
-/* The port is no member any more. The MGID is kept if it can be regained, and else given up. */
-void assignment_lose(struct core *core, struct membership *member);
-void assignment_give_up(struct core *core, struct membership *member);
-
-/* The answer to a Set. Returns false if the SA would not assign a group. */
-bool assignment_take_set(struct core *core, struct membership *member,
-			 const struct group_record *record);
-
-/* The record for the group's errand, and what to make of the answer. */
-struct service_record assignment_request(struct core *core, struct membership *member);
-void assignment_answered(struct core *core, struct membership *member, enum errand errand,
-			 const struct sa_reply *reply);
-
-/* Starts the renewals and look-ups that are due. */
+/* Finds what each has to ask next. */
 void assignments_run(struct core *core);
 
-bool assignment_holding(const struct core *core, const struct port *port, const struct gid *mgid);
+/* The membership whose job's request should go first, or NULL. */
+struct membership *assignment_to_send(const struct core *core, const struct interface *interface);
+void assignment_send(struct core *core, struct membership *member);
+
+static inline bool assignment_is_busy(const struct assignment *assignment)
+{
+	return assignment->request || assignment->query;
+}

@@ -1,38 +1,32 @@
 #include "mcastd/core/kernel/join.h"
 
-#include "mcastd/core/holds/holds.h"
 #include "mcastd/core/member/apply.h"
-#include "mcastd/core/member/guard.h"
+#include "mcastd/core/member/history.h"
 #include "mcastd/core/member/table.h"
+#include "mcastd/core/member/want.h"
+#include "mcastd/core/places.h"
 #include "mcastd/core/sa/failure.h"
 #include "mcastd/core/sa/readiness.h"
 #include "mcastd/core/sa/strays.h"
-#include "mcastd/core/topology.h"
 
 #include <errno.h>
 
 /* The kernel gives up after 3.3 s. */
 #define JOIN_DEADLINE (5 * SECOND)
 
-void attachment_adopt(struct membership *member, const struct group_record *record)
-{
-	member->attachment.qkey = record->qkey;
-	member->attachment.mlid = record->mlid;
-	member->attachment.sl = record->sl;
-	member->attachment.mtu = record->mtu;
-	member->attachment.rate = record->rate;
-}
+/* The SA answered another program's join before it answered us, so only reordering has to pass. */
+#define REORDERING SECOND
 
 void join_send(struct core *core, struct membership *member)
 {
 	struct interface *interface = member->key.interface;
+	struct join_order order = { member, *member_mgid(member), member->key.space,
+				    member->state.send_only };
 	int error;
 
-	if (member->assignment || !member->saved)
-		member_save(core, member);
-	error = core->actions->join(core->context, &interface->link, &interface->edge,
-				    &(struct join_order){ member, *member_mgid(member),
-							  member->key.space, member->send_only },
+	if (!member->is_stored)
+		member_store(core, member);
+	error = core->actions->join(core->context, &interface->link, &interface->edge, &order,
 				    &member->ticket);
 	if (error == EINVAL && interface_is_roce(interface)) {
 		failure_of_join(core, member, error); /* of this address alone */
@@ -40,37 +34,23 @@ void join_send(struct core *core, struct membership *member)
 	}
 	if (!error) {
 		core->counters.joins++;
-		interface->port->pacer.in_flight++;
-		member_enter(core, member, PHASE_JOINING);
+		member_apply(core, member, EVENT_JOIN_SENT);
 	}
 	readiness_note_join(core, interface, error);
 }
 
-static void stop_waiting(struct core *core, struct membership *member, bool answered)
+void join_note_abandoned(struct core *core, const struct membership *member)
 {
-	member->key.interface->port->pacer.in_flight--;
-	member->guard = GUARD_UNSEEN;
-	member_enter(core, member, PHASE_IDLE);
-	/* The kernel goes on sending a join that is abandoned, also to a new SM. */
-	if (!answered && member_is_perishable(member))
+	if (member->state.kernel == KERNEL_JOINING && member_is_perishable(member))
 		strays_suspect(core, member->key.interface);
 }
 
-void join_cancel(struct core *core, struct membership *member)
+static void fail_join(struct core *core, struct membership *member, int error)
 {
-	stop_waiting(core, member, false);
-}
-
-static void drop_ticket(struct core *core, struct membership *member)
-{
-	core->actions->leave(core->context, member->ticket);
-	member->ticket = NULL;
-}
-
-void join_abandon(struct core *core, struct membership *member)
-{
-	join_cancel(core, member);
-	drop_ticket(core, member);
+	if (error != EINVAL)
+		join_note_abandoned(core, member);
+	member_change(core, member, EVENT_JOIN_FAILED);
+	failure_of_join(core, member, error);
 }
 
 static bool is_for_job(const struct membership *member)
@@ -84,91 +64,81 @@ static bool is_for_job(const struct membership *member)
 /* The kernel may answer from its cache, and never tells the MTU. */
 static bool needs_check(const struct membership *member, const struct group_record *record)
 {
-	if (!interface_uses_sa(member->key.interface))
+	const struct member_state *state = &member->state;
+
+	if (!interface_uses_sa(member->key.interface) || member->assignment)
 		return false;
-	if (member->has_set)
-		return member->set_outcome != SA_OK || member->attachment.mlid != record->mlid;
-	return member->cache_is_stale || member_is_perishable(member) || is_for_job(member);
+	if (state_has_set(state))
+		return state->set != SET_GRANTED || member->history.attachment.mlid != record->mlid;
+	return state->cache_is_old || member_is_perishable(member) || is_for_job(member);
 }
 
 static uint8_t known_mtu(const struct membership *member)
 {
 	const struct readiness *readiness = &member->key.interface->readiness;
 
-	if (member->has_set && member->set_outcome == SA_OK)
-		return member->attachment.mtu;
+	if (member->state.set == SET_GRANTED)
+		return member->history.attachment.mtu;
 	return member->key.space == SPACE_IPOIB && readiness->has_broadcast
 		       ? readiness->broadcast.mtu
 		       : 0;
 }
 
-static void note_answer(struct core *core, const struct membership *member)
-{
-	struct interface *interface = member->key.interface;
-
-	pacer_joined(&interface->port->pacer, member->since, core->now);
-	readiness_note_joined(interface);
-}
-
 void core_joined(struct core *core, struct membership *member, const struct ticket *ticket,
 		 const struct group_record *record, uint8_t gid_index)
 {
-	bool check;
-	uint8_t mtu;
+	struct interface *interface = member->key.interface;
+	struct group_record completed = *record;
+	bool must_check;
 
-	if (ticket != member->ticket || member->phase != PHASE_JOINING)
+	if (ticket != member->ticket || member->state.kernel != KERNEL_JOINING)
 		return;
-	if (interface_is_roce(member->key.interface) &&
-	    !gid_equal(&record->mgid, &member->key.mgid)) {
-		join_abandon(core, member);
+	if (interface_is_roce(interface) && !gid_equal(&record->mgid, &member->key.mgid)) {
+		member_change(core, member, EVENT_JOIN_FAILED);
 		failure_wrong_roce_mode(core, member, &record->mgid);
 		return;
 	}
-	check = needs_check(member, record);
-	mtu = known_mtu(member);
-	note_answer(core, member);
-	stop_waiting(core, member, true);
-	member_drop_old_ticket(core, member);
-	member->is_member = true;
-	member->debt = member->has_set = member->suspect = member->cache_is_stale = false;
-	attachment_adopt(member, record);
-	member->attachment.mtu = mtu;
-	member->attachment.gid_index = gid_index;
-	if (member->assignment || check)
-		member->errand = ERRAND_CHECK;
-	else if (member_is_wanted(member))
-		member_confirm(core, member);
+	must_check = needs_check(member, record);
+	completed.mtu = known_mtu(member);
+	pacer_joined(&interface->port->pacer, member->since, core->now);
+	readiness_note_joined(interface);
+	history_adopt(member, &completed);
+	member->history.attachment.gid_index = gid_index;
+	member_change(core, member, must_check ? EVENT_JOINED_UNCHECKED : EVENT_JOINED);
+	if (!must_check && !member->assignment && member_is_wanted(core, member))
+		member_change(core, member, EVENT_CONFIRMED);
 	member_review(core, member);
 }
 
 void core_join_error(struct core *core, struct membership *member, const struct ticket *ticket,
 		     int error)
 {
-	if (ticket == member->old_ticket && member_is_guarded(member))
-		member_drop_old_ticket(core, member);
-	if (ticket != member->ticket)
-		return;
-	if (member->phase != PHASE_JOINING) {
+	if (ticket == member->old_ticket) {
+		member_apply(core, member, EVENT_OLD_JOIN_LOST);
+	} else if (member->state.kernel != KERNEL_JOINING) {
 		readiness_distrust(member->key.interface);
-		member->outdated = member->phase == PHASE_ASKING;
-		member_lose(core, member);
-		member_review(core, member);
-		return;
+		member_apply(core, member, EVENT_LOSS);
+	} else {
+		if (error == ETIMEDOUT)
+			pacer_unanswered(&member->key.interface->port->pacer);
+		fail_join(core, member, error);
 	}
-	if (error == ETIMEDOUT)
-		pacer_unanswered(&member->key.interface->port->pacer);
-	stop_waiting(core, member, error == EINVAL);
-	drop_ticket(core, member);
-	failure_of_join(core, member, error);
 }
 
-void joins_expire(struct core *core, struct interface *interface)
+static struct membership *first_overdue(struct core *core, const struct membership_queue *queue,
+					usec patience)
+{
+	struct membership *member = TAILQ_FIRST(queue);
+
+	return member && core_is_due(core, member->since + patience) ? member : NULL;
+}
+
+void joins_run(struct core *core, struct interface *interface)
 {
 	struct membership *member;
 
-	while ((member = TAILQ_FIRST(&interface->queues[PHASE_JOINING])) &&
-	       core_is_due(core, member->since + JOIN_DEADLINE)) {
-		join_abandon(core, member);
-		failure_of_join(core, member, ETIME);
-	}
+	while ((member = first_overdue(core, &interface->queues[STEP_JOINING], JOIN_DEADLINE)))
+		fail_join(core, member, ETIME);
+	while ((member = first_overdue(core, &interface->queues[STEP_AWAIT_KERNEL], REORDERING)))
+		member_apply(core, member, EVENT_GUARD_PASSED);
 }

@@ -5,14 +5,8 @@
 
 void join_send(struct core *core, struct membership *member);
 
-/* Gives up on joins whose event is overdue: the kernel can lose one. */
-void joins_expire(struct core *core, struct interface *interface);
+/* Ends the guard's waits, and gives up on joins whose event is overdue: the kernel can lose one. */
+void joins_run(struct core *core, struct interface *interface);
 
-/* Stops waiting for a join in flight. The caller disposes of the ticket. */
-void join_cancel(struct core *core, struct membership *member);
-
-/* The same, and drops the ticket. */
-void join_abandon(struct core *core, struct membership *member);
-
-/* Takes the SA's record as the truth about the group. */
-void attachment_adopt(struct membership *member, const struct group_record *record);
+/* Call before a join in flight is given up: the kernel goes on sending it, also to a new SM. */
+void join_note_abandoned(struct core *core, const struct membership *member);

@@ -1,12 +1,8 @@
 #include "mcastd/core/kernel/leave.h"
 
-#include "mcastd/core/jobs/assigned.h"
 #include "mcastd/core/member/apply.h"
-#include "mcastd/core/member/guard.h"
-#include "mcastd/core/member/table.h"
-#include "mcastd/core/sa/query.h"
-#include "mcastd/core/sa/readiness.h"
-#include "mcastd/core/topology.h"
+#include "mcastd/core/places.h"
+#include "mcastd/core/query.h"
 
 /* One query for each batch: about 1.03 requests a leave. */
 #define BATCH 32
@@ -21,10 +17,13 @@ static void finish_batch(struct core *core, const struct port *port, bool in_dou
 	TAILQ_FOREACH(interface, &core->interfaces, entry) {
 		if (interface->port != port)
 			continue;
-		FOR_EACH_SAFE(member, &interface->queues[PHASE_LEAVING], entry) {
-			if (in_doubt)
-				member_doubt_leave(core, member);
-			member_resume(core, member);
+		FOR_EACH_SAFE(member, &interface->queues[STEP_LEAVING], entry) {
+			member_change(core, member, EVENT_LEAVE_DONE);
+			if (in_doubt) {
+				member_change(core, member, EVENT_MAY_BE_LISTED);
+				member_change(core, member, EVENT_DEBT_DOUBTED);
+			}
+			member_review(core, member);
 		}
 	}
 }
@@ -34,28 +33,6 @@ static void pass_barrier(struct core *core, const struct query *query, const str
 	query->port->leave_barrier = NULL;
 	query->port->leave_at = 0;
 	finish_batch(core, query->port, reply->outcome >= SA_SILENT);
-}
-
-static void leave(struct core *core, struct membership *member)
-{
-	member_drop_old_ticket(core, member);
-	core->actions->leave(core->context, member->ticket);
-	core->counters.leaves++;
-	member->ticket = NULL;
-	member->is_member = false;
-	member->errand = ERRAND_NONE;
-	member_enter(core, member, PHASE_LEAVING);
-	guard_note_end(core, member);
-	if (member->assignment) {
-		assignment_lose(core, member);
-	} else if (member_is_perishable(member)) {
-		member->suspect = member->debt;
-		member->lost |= member->holds != NULL;
-		if (member->lost)
-			member_save(core, member);
-	}
-	member->stale = member->doubted = false;
-	member_show(core, member);
 }
 
 /*
@@ -82,9 +59,11 @@ void leaves_run(struct core *core, struct port *port)
 		finish_batch(core, port, false);
 	port->leave_at = 0;
 	TAILQ_FOREACH(interface, &core->interfaces, entry)
-		for (; interface->port == port && interface->counts[PHASE_LEAVE] && sent < BATCH;
+		for (; interface->port == port && interface->counts[STEP_LEAVE] && sent < BATCH;
 		     sent++) {
-			leave(core, TAILQ_FIRST(&interface->queues[PHASE_LEAVE]));
+			core->counters.leaves++;
+			member_apply(core, TAILQ_FIRST(&interface->queues[STEP_LEAVE]),
+				     EVENT_LEAVE_SENT);
 			last = interface;
 		}
 	if (sent == BATCH && interface_uses_sa(last)) {
@@ -95,4 +74,25 @@ void leaves_run(struct core *core, struct port *port)
 	} else if (sent) {
 		port->leave_at = core->now + SETTLE + 2 * port->pacer.delay;
 	}
+}
+
+static bool has_guarded_leave(const struct membership_queue *queue)
+{
+	const struct membership *member;
+
+	TAILQ_FOREACH(member, queue, entry) {
+		unsigned question =
+			member->query ? member->query->purpose : member->state.next.question;
+
+		if (state_is_member(&member->state) && question == QUESTION_GUARD_LISTED)
+			return true;
+	}
+	return false;
+}
+
+bool leaves_are_pending(const struct interface *interface)
+{
+	return interface->counts[STEP_LEAVE] || interface->counts[STEP_LEAVING] ||
+	       has_guarded_leave(&interface->queues[STEP_ASK]) ||
+	       has_guarded_leave(&interface->queues[STEP_ASKING]);
 }

@@ -4,3 +4,4 @@
 #include "mcastd/core/model.h"
 
 void leaves_run(struct core *core, struct port *port);
+bool leaves_are_pending(const struct interface *interface);

@@ -1,333 +1,219 @@
 #include "mcastd/core/member/apply.h"
 
-#include "mcastd/core/holds/holds.h"
-#include "mcastd/core/jobs/assigned.h"
-#include "mcastd/core/kernel/join.h"
-#include "mcastd/core/member/guard.h"
+#include "mcastd/core/member/check.h"
+#include "mcastd/core/member/feed.h"
+#include "mcastd/core/member/history.h"
+#include "mcastd/core/member/next.h"
+#include "mcastd/core/member/status.h"
 #include "mcastd/core/member/table.h"
-#include "mcastd/core/sa/mlid.h"
-#include "mcastd/core/sa/query.h"
-#include "mcastd/core/sa/readiness.h"
-#include "mcastd/core/sa/strays.h"
-#include "mcastd/core/topology.h"
+#include "mcastd/core/member/want.h"
+#include "mcastd/core/places.h"
+#include "mcastd/core/query.h"
 
-struct want {
-	bool any, full;
-	bool urgent; /* a user or a job is waiting */
-};
+#include <stdarg.h>
+#include <stdio.h>
 
-static struct want what_is_wanted(const struct membership *member)
+PRINTF_LIKE(4)
+static void tell(struct core *core, enum note note, const struct membership *member,
+		 const char *format, ...)
 {
-	const struct interface *interface = member->key.interface;
-	struct want want = { 0 };
+	char text[512];
+	va_list arguments;
+	int length = snprintf(text, sizeof(text), "%s: %s: ", member->key.interface->link.name,
+			      gid_format(&member->key.mgid).text);
 
-	if (!interface->port || interface->retired || interface->obstacle.reason || member->lost)
-		return want;
-	FOR_EACH_HOLD(hold, member) {
-		if (!hold_counts(hold))
-			continue;
-		want.any = true;
-		want.full |= !hold->selection->terms.send_only;
-		want.urgent |= is_runtime(&hold->holder->identity);
-	}
-	return want;
+	va_start(arguments, format);
+	vsnprintf(text + length, sizeof(text) - (size_t)length, format, arguments);
+	va_end(arguments);
+	core->actions->note(core->context, note, text);
 }
 
-bool member_is_wanted(const struct membership *member)
+static void drop_ticket(struct core *core, struct ticket **ticket)
 {
-	return what_is_wanted(member).any;
+	if (*ticket)
+		core->actions->leave(core->context, *ticket);
+	*ticket = NULL;
 }
 
-void member_drop_old_ticket(struct core *core, struct membership *member)
+static void handle_tickets(struct core *core, struct membership *member, unsigned effects)
 {
-	if (member->old_ticket)
-		core->actions->leave(core->context, member->old_ticket);
-	member->old_ticket = NULL;
-}
-
-static void set_ticket_aside(struct core *core, struct membership *member)
-{
-	if (member->ticket) {
-		member_drop_old_ticket(core, member);
+	if (effects & EFFECT_SET_TICKET_ASIDE && member->ticket) {
+		drop_ticket(core, &member->old_ticket);
 		member->old_ticket = member->ticket;
+		member->ticket = NULL;
 	}
-	member->ticket = NULL;
-	member->is_member = member->usable = member->stale = member->doubted = false;
+	if (effects & EFFECT_DROP_OLD_TICKET)
+		drop_ticket(core, &member->old_ticket);
+	if (effects & EFFECT_DROP_TICKET)
+		drop_ticket(core, &member->ticket);
 }
 
-void debt_add(struct core *core, struct interface *interface, const struct gid *mgid,
-	      enum space space, bool send_only)
+static void pass_debt(struct core *core, const struct membership *member)
 {
-	struct membership *member =
-		member_get(core, &(struct membership_key){ interface, *mgid, space, false });
+	struct membership_key key = { interface_heir(core, member->key.interface),
+				      *member_mgid(member), member->key.space, false };
 
-	if (!member->is_member && !member->debt && member->phase != PHASE_JOINING) {
-		member->debt = true;
-		member->send_only = send_only;
-		member_save(core, member);
-	}
-	if (member->is_member && member->send_only != send_only)
-		member->debt = true; /* its leave would not end the other join state */
-	/* What the SA said of the group before now may no longer be true. */
-	if (member->debt && !member->is_member && (!member->holds || member->lost)) {
-		member->suspect = member_is_perishable(member);
-		member->guard = GUARD_UNSEEN;
-		if (member->phase == PHASE_ASKING)
-			member->outdated = true;
-		else if (member->phase == PHASE_STRAYS)
-			member_enter(core, member, PHASE_IDLE);
-	}
-	member_review(core, member);
+	member_owe(core, &key, member->state.send_only);
 }
 
-void member_lose(struct core *core, struct membership *member)
+static void carry_out(struct core *core, struct membership *member, unsigned effects,
+		      const struct circumstances *now)
 {
-	bool was_stale = member->stale;
-
-	if (member->usable)
-		member->lost_at = core->now;
-	set_ticket_aside(core, member);
-	guard_note_end(core, member);
-	if (member_is_guarded(member))
-		member_drop_old_ticket(core, member);
-	member->has_set = false;
-	member->errand = ERRAND_NONE;
-	member->debt =
-		!interface_is_roce(member->key.interface) && !gid_is_zero(member_mgid(member));
-	if (member->assignment) {
-		if (was_stale)
-			assignment_give_up(core, member);
-		assignment_lose(core, member);
-	} else if (member_is_perishable(member)) {
-		member->lost = member->suspect = true;
-		member_save(core, member);
+	handle_tickets(core, member, effects);
+	if (effects & EFFECT_BEGIN_OUTAGE)
+		member->history.lost_at = core->now;
+	if (effects & EFFECT_CLEAR_VERDICT)
+		member_set_verdict(member, NULL);
+	if (effects & EFFECT_OUTDATE_QUERY && member->query)
+		member->query->is_outdated = true;
+	if (effects & EFFECT_NOTE_END)
+		core->lost_link_assigned |= now->is_guarded;
+	if (effects & EFFECT_CONFIRM && history_confirm(core, member)) {
+		effects |= EFFECT_STORE;
+		if (member->shown_state == STATE_JOINED)
+			feed_touch(core, member);
 	}
+	if (effects & EFFECT_STORE)
+		member_store(core, member);
+	if (effects & EFFECT_PASS_DEBT)
+		pass_debt(core, member);
+	if (effects & EFFECT_REQUEUE)
+		member_requeue(core, member, member->state.next);
 }
 
-void member_doubt_leave(struct core *core, struct membership *member)
+/* A join in flight takes a place in its port's window. */
+static void count_joins(const struct membership *member, const struct member_state *before)
 {
-	if (gid_is_zero(member_mgid(member))) {
-		strays_suspect(core, member->key.interface); /* it has forgotten its MGID */
+	struct port *port = member->key.interface->port;
+
+	if (before->kernel != KERNEL_JOINING && member->state.kernel == KERNEL_JOINING)
+		port->pacer.in_flight++;
+	else if (before->kernel == KERNEL_JOINING && member->state.kernel != KERNEL_JOINING)
+		port->pacer.in_flight--;
+}
+
+static void transit(struct core *core, struct membership *member, enum event event,
+		    const struct circumstances *now)
+{
+	struct member_state before = member->state;
+	unsigned effects = state_apply(&member->state, event, now);
+
+	count_joins(member, &before);
+	if (core->settings.logs_transitions)
+		tell(core, NOTE_TRANSITION, member, "%s: %s -> %s", event_cause(event),
+		     state_format(&before).text, state_format(&member->state).text);
+	carry_out(core, member, effects, now);
+}
+
+static const char *find_fault(const struct membership *member, const struct circumstances *now)
+{
+	const struct member_state *state = &member->state;
+	bool needs_ticket = state_is_member(state) || state->kernel == KERNEL_JOINING;
+
+	if (needs_ticket != (member->ticket != NULL))
+		return "it has a ticket exactly while the kernel has its join";
+	if (state->is_asking != (member->query != NULL))
+		return "it has a query exactly while it is asking";
+	return state_fault(state, now);
+}
+
+static void check(struct core *core, struct membership *member, const struct circumstances *now)
+{
+	const char *fault = find_fault(member, now);
+
+	if (!fault)
 		return;
-	}
-	member->debt = true;
-	member->suspect = !member->assignment && member_is_perishable(member);
+	core->counters.illegal_states++;
+	tell(core, NOTE_ILLEGAL_STATE, member,
+	     "the state '%s' breaks the rule that %s: starting afresh",
+	     state_format(&member->state).text, fault);
+	query_cancel(member->query);
+	member->query = NULL;
+	transit(core, member, EVENT_AFRESH, now);
 }
 
-void member_reset(struct core *core, struct membership *member)
+void member_change(struct core *core, struct membership *member, enum event event)
 {
-	bool perishable = member_is_perishable(member);
+	struct circumstances now = member_circumstances(core, member);
 
-	/* The kernel sends a join in flight again, which for an a01b MGID would be a blind retry.
-	 */
-	if (member->phase == PHASE_JOINING && perishable)
-		join_cancel(core, member);
-	if (member->phase == PHASE_LEAVING)
-		member_doubt_leave(core, member);
-	if (member->is_member || (perishable && (member->ticket || member->assignment)))
-		member_lose(core, member);
-	guard_note_end(core, member);
-	if (perishable && member->debt && !member->assignment)
-		member->suspect = true;
-	if (member->phase == PHASE_JOINING || member->phase == PHASE_ASKING) {
-		member->outdated = member->phase == PHASE_ASKING;
-		member_show(core, member);
+	transit(core, member, event, &now);
+	check(core, member, &now);
+}
+
+static void enter(struct core *core, struct membership *member, struct next next)
+{
+	struct next from = member->state.next;
+
+	state_enter(&member->state, next);
+	if (next.step == from.step && next.is_urgent == from.is_urgent)
 		return;
-	}
-	member->has_set = false;
-	member->attempts = 0;
-	member_set_verdict(member, NULL);
-	member_resume(core, member);
+	member_requeue(core, member, from);
+	if (core->settings.logs_transitions)
+		tell(core, NOTE_TRANSITION, member, "next step: %s", step_name(next.step));
 }
 
-static enum phase errand(struct membership *member, enum errand which)
+static void come_to_rest(struct core *core, struct membership *member,
+			 const struct circumstances *now)
 {
-	member->errand = (uint8_t)which;
-	return PHASE_ERRAND;
-}
-
-static enum phase join_phase(struct want want)
-{
-	return want.urgent ? PHASE_JOIN_URGENT : PHASE_JOIN;
-}
-
-static enum phase set_old_phase(struct want want)
-{
-	return want.urgent ? PHASE_SET_OLD_URGENT : PHASE_SET_OLD;
-}
-
-static enum phase step_of_member(struct core *core, struct membership *member, struct want want)
-{
-	/* Leaving first would end an a01b group, so it stays a full member. */
-	bool to_send_only = !want.full && !member->send_only && !member_is_perishable(member);
-
-	/* In that order: OpenSM leaks a group whose last full member stays on as send-only. */
-	if (!want.any || member->stale || to_send_only ||
-	    (member->doubted && !interface_uses_sa(member->key.interface))) {
-		if (member->usable && !want.any && member->holds)
-			member->lost_at = core->now;
-		member->usable = false;
-		return guard_leave(member);
-	}
-	member->guard = GUARD_UNSEEN;
-	if (member->errand == ERRAND_GUARD_LISTED)
-		member->errand = ERRAND_NONE;
-	if (member->doubted)
-		return set_old_phase(want);
-	if (member->errand)
-		return PHASE_ERRAND;
-	if (want.full && member->send_only) {
-		set_ticket_aside(core, member);
-		/* A reset may take the old ticket, and leave its state at the SA. */
-		member->debt = !interface_is_roce(member->key.interface);
-		member->send_only = false;
-		member->has_set = true;
-		member->set_outcome = SA_OK;
-		return join_phase(want);
-	}
-	/* It is wanted again before its leave went out. A job's own reason means that it waits. */
-	if (!member->usable && !(member->assignment && member->reason)) {
-		if (member->assignment || interface_uses_sa(member->key.interface))
-			return errand(member, ERRAND_CHECK);
-		member_confirm(core, member);
-	}
-	return PHASE_JOINED;
-}
-
-static enum phase step_of_assignment(const struct core *core, struct membership *member,
-				     struct want want)
-{
-	if (assignment_awaits_record(member))
-		return PHASE_IDLE;
-	if (assignment_errand(member))
-		return errand(member, assignment_errand(member));
-	if (!assignment_needs_set(member))
-		return guard_join(member, join_phase(want));
-	if (!gid_is_zero(member_mgid(member)))
-		return set_old_phase(want);
-	if (!member->wanted_mlid && core->settings.mlid_mode != MLID_OFF)
-		return PHASE_PLACE;
-	return PHASE_SET_NEW_URGENT;
-}
-
-static enum phase step_to_join(const struct core *core, struct membership *member, struct want want)
-{
-	/* The join state that the SA may still list comes first; a change of state follows. */
-	if (!member->debt && !member->old_ticket)
-		member->send_only = !want.full;
-	if (member->phase == PHASE_BACKOFF || member->phase == PHASE_PAUSE ||
-	    member->phase == PHASE_DIAGNOSE)
-		return member->phase;
-	if (member->assignment && assignment_lacks_umad(member))
-		return PHASE_IDLE;
-	if (member->errand)
-		return PHASE_ERRAND;
-	if (member->suspect)
-		return errand(member, ERRAND_CHECK);
-	if (member->assignment)
-		return step_of_assignment(core, member, want);
-	if (member->has_set || !mlid_needs_set(core, member))
-		return guard_join(member, join_phase(want));
-	if (!member->wanted_mlid && core->settings.mlid_mode != MLID_OFF)
-		return PHASE_PLACE;
-	if (member->generation)
-		return set_old_phase(want);
-	return want.urgent ? PHASE_SET_NEW_URGENT : PHASE_SET_NEW;
-}
-
-static struct interface *find_heir(const struct core *core, const struct interface *old)
-{
-	struct interface *interface;
-
-	TAILQ_FOREACH(interface, &core->interfaces, entry)
-		if (interface_is_live(interface) && interface->port == old->port &&
-		    interface->link.mapping.pkey == old->link.mapping.pkey)
-			break;
-	return interface;
-}
-
-/*
- * A umad Delete would cut off every program on the port, so a debt is paid by joining and leaving
- * through rdma_cm, once an interface can. A program keeps its groups when their interface goes, so
- * the Delete is sent only when the kernel has dropped them all: the P_Key has gone, or has left
- * the parent interface's place in the table.
- */
-static enum phase step_to_pay_debt(struct core *core, struct membership *member)
-{
-	struct interface *interface = member->key.interface;
-	struct interface *heir =
-		interface->retired && interface->port ? find_heir(core, interface) : NULL;
-	bool needs_umad = member->suspect || member_stands_for_strays(member);
-
-	if (heir)
-		debt_add(core, heir, &member->key.mgid, member->key.space, member->send_only);
-	if (heir || !interface->port || (interface->port->facts.umad_error && needs_umad)) {
-		member->debt = false;
-		return PHASE_IDLE;
-	}
-	if (member_stands_for_strays(member))
-		return interface->retired || interface->obstacle.reason ? PHASE_IDLE : PHASE_STRAYS;
-	if ((!interface->partition.present || interface->changed_partition) && !member->holds)
-		return port_can_ask(interface->port) ? errand(member, ERRAND_DELETE) : PHASE_IDLE;
-	if (interface->retired || interface->obstacle.reason)
-		return PHASE_IDLE;
-	if (member->phase == PHASE_BACKOFF || member->phase == PHASE_PAUSE)
-		return member->phase;
-	return member->suspect ? errand(member, ERRAND_CHECK) : guard_join(member, PHASE_JOIN);
-}
-
-/* A job's MGID is not its key, so its debt passes to a group that has that key. */
-static void set_assignment_aside(struct core *core, struct membership *member)
-{
-	assignment_lose(core, member);
-	if (!member->debt)
+	if (member->state.is_kept)
 		return;
-	member->debt = false;
-	debt_add(core, member->key.interface, member_mgid(member), SPACE_UDP, member->send_only);
-}
-
-static enum phase next_step(struct core *core, struct membership *member)
-{
-	struct want want;
-
-	if (member->suspect && member->holds && member->key.interface->port &&
-	    member->key.interface->port->facts.umad_error && !member->lost) {
-		member_lose(core, member); /* nothing can show that it is still the same group */
-	}
-	if (!member->key.interface->port && member->is_member)
-		member_lose(core, member);
-	want = what_is_wanted(member);
-	if (!want.any)
-		member->errand = ERRAND_NONE;
-	if (member->assignment && assignment_must_withdraw(member, want.any))
-		return errand(member, ERRAND_WITHDRAW);
-	if (member->is_member)
-		return step_of_member(core, member, want);
-	if (want.any)
-		return step_to_join(core, member, want);
-	member->has_set = false;
-	member_set_verdict(member, NULL);
-	if (member->assignment && member->assignment->stage != STAGE_NONE)
-		set_assignment_aside(core, member);
-	return member->debt ? step_to_pay_debt(core, member) : PHASE_IDLE;
+	drop_ticket(core, &member->old_ticket);
+	core->lost_link_assigned |= now->is_guarded && !member->state.is_lost;
+	if (!member->holds && !member->state.debt)
+		member_destroy(core, member);
 }
 
 void member_review(struct core *core, struct membership *member)
 {
-	if (member->phase < PHASE_ASKING)
-		member_enter(core, member, next_step(core, member));
+	struct circumstances now = member_circumstances(core, member);
+	enum event event;
+
+	while ((event = next_event(&member->state, &now))) {
+		transit(core, member, event, &now);
+		check(core, member, &now);
+		now = member_circumstances(core, member);
+	}
+	enter(core, member, next_step(&member->state, &now));
 	member_show(core, member);
-	if (member->phase != PHASE_IDLE)
-		return;
-	member_drop_old_ticket(core, member);
-	if (!member->lost)
-		guard_note_end(core, member);
-	if (!member->holds && !member->debt)
-		member_destroy(core, member);
+	if (member->state.next.step == STEP_REST)
+		come_to_rest(core, member, &now);
 }
 
-void member_resume(struct core *core, struct membership *member)
+void member_apply(struct core *core, struct membership *member, enum event event)
 {
-	member_enter(core, member, PHASE_IDLE);
+	member_change(core, member, event);
+	member_review(core, member);
+}
+
+void interface_review(struct core *core, const struct interface *interface)
+{
+	FOR_EACH_MEMBER(member, core)
+		if (member->key.interface == interface)
+			member_review(core, member);
+}
+
+void member_owe(struct core *core, const struct membership_key *key, bool send_only)
+{
+	struct membership *member = member_get(core, key);
+	const struct member_state *state = &member->state;
+
+	if (state_is_member(state)) {
+		/* Its own leave would not end the other join state. */
+		if (state->send_only != send_only)
+			member_change(core, member, EVENT_MAY_BE_LISTED);
+		member_review(core, member);
+		return;
+	}
+	if (!state->debt && state->kernel != KERNEL_JOINING) {
+		member_change(core, member, send_only ? EVENT_AS_SEND_ONLY : EVENT_AS_FULL);
+		member_change(core, member, EVENT_MAY_BE_LISTED);
+		member_store(core, member);
+	}
+	/* What the SA said of the group before now may no longer be true. */
+	if (state->debt && (!member->holds || state->is_lost)) {
+		member_change(core, member, EVENT_DEBT_DOUBTED);
+		if (member->query)
+			member->query->is_outdated = true;
+	}
 	member_review(core, member);
 }

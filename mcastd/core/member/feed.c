@@ -48,7 +48,7 @@ bool cursor_is_overrun(const struct cursor *cursor)
 
 uint16_t *member_log_mark(struct membership *member)
 {
-	return &member->logged;
+	return &member->log_mark;
 }
 
 struct membership *cursor_take(struct cursor *cursor)

@@ -1,126 +1,112 @@
 #include "mcastd/core/sa/ask.h"
 
-#include "mcastd/core/jobs/assigned.h"
-#include "mcastd/core/kernel/join.h"
 #include "mcastd/core/member/apply.h"
-#include "mcastd/core/member/guard.h"
-#include "mcastd/core/member/table.h"
+#include "mcastd/core/member/history.h"
+#include "mcastd/core/member/want.h"
+#include "mcastd/core/query.h"
 #include "mcastd/core/sa/failure.h"
-#include "mcastd/core/sa/query.h"
 #include "mcastd/core/sa/readiness.h"
 
-/* It may be joined by value only while the SA lists this port under the MLID that we knew. */
-static void check_suspect(struct core *core, struct membership *member,
-			  const struct group_record *record)
+/* An assigned MGID may be joined only while the SA lists this port under the MLID that we knew. */
+static void take_proof(struct core *core, struct membership *member,
+		       const struct group_record *record)
 {
-	bool resumable = member->holds && !member->lost;
+	bool is_resumed = member->holds && !member->state.is_lost;
 
-	if (resumable && (!record || !member_matches(member, record, member->confirmed_mlid))) {
-		member->lost_at = core->now;
-		member_lose(core, member);
-		return;
+	if (is_resumed &&
+	    (!record || !member_matches(member, record, member->history.confirmed_mlid))) {
+		member->history.lost_at = core->now;
+		member_change(core, member, EVENT_LOSS);
+	} else {
+		member_change(core, member, record ? EVENT_DEBT_PROVEN : EVENT_DEBT_ENDED);
 	}
-	member->suspect = false;
-	member->debt = member->debt && record;
+}
+
+static bool is_strangers(const struct membership *member, const struct group_record *record)
+{
+	const struct history *history = &member->history;
+
+	return record && member_is_perishable(member) &&
+	       !member_matches(member, record,
+			       history->confirmed_mlid ? history->confirmed_mlid
+						       : history->attachment.mlid);
 }
 
 static void take_check(struct core *core, struct membership *member, const struct sa_reply *reply)
 {
 	const struct group_record *record = reply_group(reply);
-	bool perishable = member_is_perishable(member);
-	uint16_t mlid = !member->assignment && member->confirmed_mlid ? member->confirmed_mlid
-								      : member->attachment.mlid;
 
-	if (!member->is_member) {
-		check_suspect(core, member, record);
-	} else if (reply->outcome == SA_NO_RECORDS ||
-		   (perishable && record && !member_matches(member, record, mlid))) {
-		core->counters.silent_losses += member->usable;
-		member_lose(core, member);
-		if (!perishable)
-			failure_of_check(core, member);
+	if (!state_is_member(&member->state)) {
+		if (reply->outcome != SA_SILENT)
+			take_proof(core, member, record);
+	} else if (reply->outcome == SA_NO_RECORDS || is_strangers(member, record)) {
+		member_change(core, member, EVENT_LOSS);
+		if (!member_is_perishable(member))
+			member_change(core, member, EVENT_NOT_LISTED);
 	} else {
-		if (record)
-			attachment_adopt(member, record);
-		if (member->assignment)
-			assignment_checked(core, member);
-		else
-			member_confirm(core, member);
+		if (record) /* or else the kernel's word must do */
+			history_adopt(member, record);
+		member_change(core, member, EVENT_CONFIRMED);
 	}
 }
 
-static void take_answer(struct core *core, struct membership *member, enum errand errand,
+static enum event read_guard(const struct core *core, const struct membership *member,
+			     enum question question, bool is_absent)
+{
+	if (question == QUESTION_GUARD_LISTED)
+		return is_absent ? EVENT_GUARD_PASSED : EVENT_GUARD_SAW_PORT;
+	if (!is_absent)
+		return EVENT_GUARD_SAW_GROUP;
+	return member_is_wanted(core, member) ? EVENT_LOSS : EVENT_DEBT_ENDED;
+}
+
+/* A question that meets silence and changes nothing is asked again. */
+static void take_answer(struct core *core, struct membership *member, enum question question,
 			const struct sa_reply *reply)
 {
-	switch (errand) {
-	case ERRAND_CHECK:
-		take_check(core, member, reply);
-		break;
-	case ERRAND_DIAGNOSE:
-		failure_explain(core, member, reply_group(reply));
-		break;
-	case ERRAND_DELETE:
-		member->debt = false;
-		break;
-	case ERRAND_GUARD_EXISTS:
-	case ERRAND_GUARD_LISTED:
-		guard_answered(core, member, errand, reply);
-		break;
-	default:
-		assignment_answered(core, member, errand, reply);
-	}
-}
+	bool is_silent = reply->outcome == SA_SILENT;
 
-/* Returns whether to give the errand up. */
-static bool take_silence(struct core *core, struct membership *member, enum errand errand)
-{
-	readiness_distrust(member->key.interface);
-	if (errand == ERRAND_DIAGNOSE) {
+	if (is_silent)
+		readiness_distrust(member->key.interface);
+	if (question == QUESTION_CHECK)
+		take_check(core, member, reply);
+	else if (question == QUESTION_WHY && is_silent)
 		failure_unanswered(core, member);
-		return true;
-	}
-	if (errand == ERRAND_CHECK && member->is_member && !member->assignment) {
-		member_confirm(core, member); /* the kernel's word must do */
-		return true;
-	}
-	return false;
+	else if (question == QUESTION_WHY)
+		failure_explain(core, member, reply_group(reply));
+	else if (question == QUESTION_DELETE && !is_silent)
+		member_change(core, member, EVENT_DEBT_ENDED);
+	else if (!is_silent)
+		member_change(core, member,
+			      read_guard(core, member, question, reply->outcome == SA_NO_RECORDS));
 }
 
 static void take_reply(struct core *core, const struct query *query, const struct sa_reply *reply)
 {
 	struct membership *member = query->subject;
-	enum errand errand = member->errand;
-	bool outdated = member->outdated || reply->outcome == SA_ABORTED;
 
-	member->outdated = false;
-	member_enter(core, member, PHASE_IDLE);
-	if (!outdated) {
-		member->errand = ERRAND_NONE;
-		if (reply->outcome != SA_SILENT)
-			take_answer(core, member, errand, reply);
-		else if (!take_silence(core, member, errand))
-			member->errand = (uint8_t)errand;
-	}
+	member->query = NULL;
+	member_change(core, member, EVENT_ANSWERED);
+	if (!query_is_void(query, reply))
+		take_answer(core, member, query->purpose, reply);
 	member_review(core, member);
 }
 
-void errand_send(struct core *core, struct membership *member)
+void ask_send(struct core *core, struct membership *member)
 {
 	static const enum sa_operation operations[] = {
-		[ERRAND_CHECK] = SA_GET_MEMBERSHIP,    [ERRAND_INSPECT] = SA_GET_GROUP,
-		[ERRAND_DIAGNOSE] = SA_GET_GROUP,      [ERRAND_DELETE] = SA_DELETE_MEMBERSHIP,
-		[ERRAND_LOOK_UP] = SA_LIST_SERVICES,   [ERRAND_PUBLISH] = SA_SET_SERVICE,
-		[ERRAND_WITHDRAW] = SA_DELETE_SERVICE, [ERRAND_FIND_RIVALS] = SA_LIST_SERVICES,
-		[ERRAND_GUARD_EXISTS] = SA_GET_GROUP,  [ERRAND_GUARD_LISTED] = SA_GET_MEMBERSHIP,
+		[QUESTION_CHECK] = SA_GET_MEMBERSHIP,	     [QUESTION_WHY] = SA_GET_GROUP,
+		[QUESTION_DELETE] = SA_DELETE_MEMBERSHIP,    [QUESTION_GUARD_EXISTS] = SA_GET_GROUP,
+		[QUESTION_GUARD_LISTED] = SA_GET_MEMBERSHIP,
 	};
 	struct sa_request request = {
-		.operation = operations[member->errand],
+		.operation = operations[member->state.next.question],
 		.join_state = member_join_state(member),
 		.group.mgid = *member_mgid(member),
 	};
 
-	if (member->assignment)
-		request.service = assignment_request(core, member);
-	member_enter(core, member, PHASE_ASKING);
-	query_start(core, member->key.interface->port, QUERY_PACED, &request, take_reply, member);
+	member->query = query_start(core, member->key.interface->port, QUERY_PACED, &request,
+				    take_reply, member);
+	member->query->purpose = member->state.next.question;
+	member_apply(core, member, EVENT_ASKED);
 }

@@ -1,6 +1,6 @@
-/* Requests to the SA about one group, other than the Set that claims its MLID. */
+/* A membership's own questions to the SA: see enum question. */
 #pragma once
 
 #include "mcastd/core/model.h"
 
-void errand_send(struct core *core, struct membership *member);
+void ask_send(struct core *core, struct membership *member);

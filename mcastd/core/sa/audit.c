@@ -2,104 +2,126 @@
 
 #include "mcastd/core/member/apply.h"
 #include "mcastd/core/member/table.h"
-#include "mcastd/core/sa/query.h"
+#include "mcastd/core/places.h"
+#include "mcastd/core/query.h"
 #include "mcastd/core/sa/readiness.h"
-#include "mcastd/core/topology.h"
 
 #define RETRY_MIN (10 * SECOND)
 
 /* The reply hides the join state, so each one that can include ours is asked for in turn. */
 static const uint8_t join_states[] = { JOIN_FULL, JOIN_SEND_ONLY, JOIN_FULL | JOIN_SEND_ONLY };
 
-static void doubt(struct core *core, struct membership *member)
+struct sighting {
+	struct gid mgid;
+	uint16_t mlid, join_state; /* one of its bits */
+};
+
+struct audit {
+	size_t step, count;
+	struct sighting *sightings; /* sorted */
+};
+
+static int compare_sightings(const void *a, const void *b)
 {
-	core->counters.silent_losses++;
-	readiness_distrust(member->key.interface);
-	if (member_is_perishable(member)) {
-		member_lose(core, member);
-	} else {
-		member->doubted = true;
-		member->usable = false;
-		member->lost_at = core->now;
-	}
-	member_review(core, member);
+	return memcmp(a, b, sizeof(struct sighting));
+}
+
+/* Only what was joined when the audit began, and ever since, must be in its replies. A job checks
+ * its own. */
+static bool is_unseen(const struct port *port, const struct membership *member)
+{
+	struct sighting wanted = { member->key.mgid, member->history.attachment.mlid,
+				   member_join_state(member) };
+
+	if (member->key.interface->port != port || member->state.next.step != STEP_JOINED ||
+	    member->since > port->audited_at || member->assignment)
+		return false;
+	return !port->audit->count || !bsearch(&wanted, port->audit->sightings, port->audit->count,
+					       sizeof(wanted), compare_sightings);
 }
 
 static bool any_unseen(const struct core *core, const struct port *port, uint8_t join_state)
 {
 	FOR_EACH_MEMBER(member, core)
-		if (member->unseen && member->key.interface->port == port &&
-		    (member_join_state(member) & join_state))
+		if (member_join_state(member) & join_state && is_unseen(port, member))
 			return true;
 	return false;
 }
 
-static void tick_off(struct core *core, struct interface *interface,
-		     const struct group_record *record, uint8_t join_state)
+void audit_free(struct port *port)
 {
-	for (enum space space = SPACE_IPOIB; space <= SPACE_UDP; space++) {
-		struct membership *member = member_find(
-			core, &(struct membership_key){ interface, record->mgid, space, false });
+	if (port->audit)
+		free(port->audit->sightings);
+	free(port->audit);
+	port->audit = NULL;
+}
 
-		if (member && (member_join_state(member) & join_state) &&
-		    member->attachment.mlid == record->mlid)
-			member->unseen = false;
+static void finish(struct core *core, struct port *port)
+{
+	core->counters.audits++;
+	FOR_EACH_MEMBER(member, core) {
+		if (!is_unseen(port, member))
+			continue;
+		core->counters.silent_losses++;
+		readiness_distrust(member->key.interface);
+		member_apply(core, member,
+			     member_is_perishable(member) ? EVENT_LOSS : EVENT_MISSING);
 	}
+	audit_free(port);
 }
 
 static query_handler take_memberships;
 
-static void ask_from(struct core *core, struct port *port, size_t step)
+static void ask_next(struct core *core, struct port *port)
 {
 	struct sa_request request = { .operation = SA_LIST_MEMBERSHIPS };
 
-	for (; step < COUNT_OF(join_states); step++)
-		if (any_unseen(core, port, join_states[step])) {
-			request.join_state = join_states[step];
-			port->audit_query = query_start(core, port, QUERY_TABLE, &request,
-							take_memberships, NULL);
+	while (port->audit->step < COUNT_OF(join_states)) {
+		request.join_state = join_states[port->audit->step++];
+		if (any_unseen(core, port, request.join_state)) {
+			query_start(core, port, QUERY_TABLE, &request, take_memberships, NULL);
 			return;
 		}
-	core->counters.audits++;
-	FOR_EACH_MEMBER(member, core)
-		if (member->unseen && member->key.interface->port == port)
-			doubt(core, member);
+	}
+	finish(core, port);
+}
+
+static void note_sightings(struct audit *audit, const struct sa_reply *reply, uint8_t join_state)
+{
+	for (size_t i = 0; join_state && i < reply->count; i++) {
+		audit->sightings = grow(audit->sightings, audit->count, sizeof(*audit->sightings));
+		audit->sightings[audit->count++] =
+			(struct sighting){ reply->groups[i].mgid, reply->groups[i].mlid,
+					   join_state };
+	}
 }
 
 static void take_memberships(struct core *core, const struct query *query,
 			     const struct sa_reply *reply)
 {
-	uint8_t join_state = query->request.join_state;
 	struct port *port = query->port;
-	struct interface *interface;
-	size_t step = 0;
+	struct audit *audit = port->audit;
 
-	port->audit_query = NULL;
 	if (reply->outcome != SA_OK && reply->outcome != SA_NO_RECORDS) {
 		usec retry = larger(core->settings.audit_seconds * SECOND / 8, RETRY_MIN);
 
 		port->audit_at = smaller(port->audit_at, core->now + core_jitter(core, retry));
+		audit_free(port);
 		return;
 	}
-	TAILQ_FOREACH(interface, &core->interfaces, entry)
-		for (size_t i = 0; interface->port == port && i < reply->count; i++)
-			tick_off(core, interface, &reply->groups[i], join_state);
-	while (step < COUNT_OF(join_states) && join_states[step] != join_state)
-		step++;
-	ask_from(core, port, step + 1);
+	note_sightings(audit, reply, query->request.join_state & JOIN_FULL);
+	note_sightings(audit, reply, query->request.join_state & JOIN_SEND_ONLY);
+	if (audit->count)
+		qsort(audit->sightings, audit->count, sizeof(*audit->sightings), compare_sightings);
+	ask_next(core, port);
 }
 
 static void begin(struct core *core, struct port *port)
 {
-	FOR_EACH_MEMBER(member, core) {
-		if (member->key.interface->port != port)
-			continue;
-		member->unseen = member->phase == PHASE_JOINED && !member->assignment;
-		if (member->assignment && member->phase == PHASE_JOINED)
-			member->assignment->due_at = core->now;
-	}
+	port->audit = allocate(1, sizeof(*port->audit));
+	port->audited_at = core->now;
 	core->moves++;
-	ask_from(core, port, 0);
+	ask_next(core, port);
 }
 
 static bool holds_something(const struct core *core, const struct port *port)
@@ -107,7 +129,7 @@ static bool holds_something(const struct core *core, const struct port *port)
 	const struct interface *interface;
 
 	TAILQ_FOREACH(interface, &core->interfaces, entry)
-		if (interface->port == port && interface->counts[PHASE_JOINED])
+		if (interface->port == port && interface->counts[STEP_JOINED])
 			return true;
 	return false;
 }
@@ -116,7 +138,7 @@ void audit_run(struct core *core, struct port *port)
 {
 	usec interval = core->settings.audit_seconds * SECOND;
 
-	if (port->audit_query || !port_can_ask(port))
+	if (port->audit || !port_can_ask(port))
 		return;
 	if (!interval || !holds_something(core, port)) {
 		port->audit_at = 0;

@@ -4,3 +4,6 @@
 #include "mcastd/core/model.h"
 
 void audit_run(struct core *core, struct port *port);
+
+/* For a port that is being freed. */
+void audit_free(struct port *port);

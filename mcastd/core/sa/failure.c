@@ -1,14 +1,13 @@
 #include "mcastd/core/sa/failure.h"
 
-#include "mcastd/core/diagnosis.h"
-#include "mcastd/core/holds/holds.h"
-#include "mcastd/core/jobs/assigned.h"
 #include "mcastd/core/member/apply.h"
 #include "mcastd/core/member/feed.h"
+#include "mcastd/core/member/status.h"
 #include "mcastd/core/member/table.h"
+#include "mcastd/core/member/want.h"
+#include "mcastd/core/places.h"
 #include "mcastd/core/sa/readiness.h"
 #include "mcastd/core/sa/table.h"
-#include "mcastd/core/topology.h"
 
 #include <errno.h>
 
@@ -29,7 +28,7 @@ static void back_off(struct core *core, struct membership *member, const struct 
 	struct interface *interface = member->key.interface;
 	bool is_news = member->reason != verdict->reason;
 
-	if (!interface->counts[PHASE_BACKOFF] ||
+	if (!interface->counts[STEP_BACK_OFF] ||
 	    (is_news && interface->retry_delay > RETRY_FIRST)) {
 		if (is_news || !interface->retry_delay)
 			interface->retry_delay = RETRY_FIRST;
@@ -39,15 +38,14 @@ static void back_off(struct core *core, struct membership *member, const struct 
 	    strcmp(member->detail, verdict->detail) != 0)
 		feed_touch(core, member);
 	member_set_verdict(member, verdict);
-	member_enter(core, member, PHASE_BACKOFF);
+	member_change(core, member, EVENT_BACK_OFF);
 }
 
 static bool try_again_soon(struct core *core, struct membership *member)
 {
-	if (member->attempts >= QUICK_ATTEMPTS - 1)
+	if (member->state.attempts >= QUICK_ATTEMPTS - 1)
 		return false;
-	member->attempts++;
-	member_enter(core, member, PHASE_PAUSE);
+	member_change(core, member, EVENT_PAUSE);
 	return true;
 }
 
@@ -59,7 +57,7 @@ void failure_unanswered(struct core *core, struct membership *member)
 	back_off(core, member, &verdict);
 }
 
-static struct evidence gather(const struct membership *member, const struct group_record *record)
+struct evidence failure_evidence(const struct membership *member, const struct group_record *record)
 {
 	const struct interface *interface = member->key.interface;
 
@@ -67,15 +65,28 @@ static struct evidence gather(const struct membership *member, const struct grou
 		.link = &interface->link,
 		.port = &interface->port->facts,
 		.space = member->key.space,
-		.mgid = &member->key.mgid,
+		.mgid = member_mgid(member),
 		.asked_sa = interface_uses_sa(interface),
 		.broadcast =
 			interface->readiness.has_broadcast ? &interface->readiness.broadcast : NULL,
 		.record = record,
-		.has_set = member->has_set,
-		.set_outcome = member->set_outcome,
-		.set_status = member->set_status,
 	};
+}
+
+static struct verdict diagnose(const struct membership *member, const struct group_record *record)
+{
+	static const enum sa_outcome outcomes[] = {
+		[SET_GRANTED] = SA_OK,
+		[SET_REFUSED] = SA_REFUSED,
+		[SET_NO_MLID_LEFT] = SA_NO_RESOURCES,
+		[SET_UNANSWERED] = SA_SILENT,
+	};
+	struct evidence evidence = failure_evidence(member, record);
+
+	evidence.has_set = state_has_set(&member->state);
+	evidence.set_outcome = outcomes[member->state.set];
+	evidence.set_status = member->set_status;
+	return diagnose_refusal(&evidence);
 }
 
 static bool rests_on_record(enum reason reason)
@@ -83,42 +94,34 @@ static bool rests_on_record(enum reason reason)
 	return reason >= REASON_RATE_TOO_LOW && reason <= REASON_PARAMETER_MISMATCH;
 }
 
+static bool could_set_explain(const struct membership *member)
+{
+	return interface_uses_sa(member->key.interface) && !state_has_set(&member->state) &&
+	       !member->reason;
+}
+
 void failure_explain(struct core *core, struct membership *member,
 		     const struct group_record *record)
 {
-	struct evidence evidence = gather(member, record);
-	struct verdict verdict = diagnose_refusal(&evidence);
-	bool unexplained = verdict.reason == REASON_REFUSED;
+	struct verdict verdict = diagnose(member, record);
+	bool is_unexplained = verdict.reason == REASON_REFUSED;
 
-	if (unexplained && rests_on_record(member->reason)) {
-		member_set_verdict(member, NULL); /* the cause has gone */
-		member->has_set = false;
-		member->attempts = 0;
-		member_enter(core, member, PHASE_IDLE);
-	} else if (unexplained && evidence.asked_sa && !member->has_set && !member->reason) {
-		member->needs_status = true;
-		member_enter(core, member, PHASE_IDLE);
-	} else if (!unexplained || member->reason || !try_again_soon(core, member)) {
+	if (is_unexplained && rests_on_record(member->reason))
+		member_change(core, member, EVENT_CAUSE_GONE);
+	else if (is_unexplained && could_set_explain(member))
+		member_change(core, member, EVENT_RETRY_FOR_STATUS);
+	else if (!is_unexplained || member->reason || !try_again_soon(core, member))
 		back_off(core, member, &verdict);
-	}
 }
 
-bool failure_stands(struct core *core, struct membership *member)
+void failure_after_set(struct core *core, struct membership *member)
 {
 	struct verdict verdict;
 
-	if (member->reason != REASON_MLIDS_EXHAUSTED || member->set_outcome != SA_NO_RESOURCES)
-		return false;
+	if (member->reason != REASON_MLIDS_EXHAUSTED || member->state.set != SET_NO_MLID_LEFT)
+		return;
 	verdict = verdict_of(member->reason, "%s", member->detail);
 	back_off(core, member, &verdict);
-	member_review(core, member);
-	return true;
-}
-
-void failure_of_check(struct core *core, struct membership *member)
-{
-	member->has_set = true;
-	member_enter(core, member, PHASE_DIAGNOSE);
 }
 
 void failure_wrong_roce_mode(struct core *core, struct membership *member, const struct gid *mgid)
@@ -133,28 +136,14 @@ void failure_wrong_roce_mode(struct core *core, struct membership *member, const
 	member_review(core, member);
 }
 
-/* A dead SM's port refuses too, so the SA must answer before the next attempt. */
-static void fail_assigned_job(struct core *core, struct membership *member, bool refused)
-{
-	struct evidence evidence = gather(member, NULL);
-	struct verdict verdict = diagnose_assignment_refusal(&evidence);
-
-	readiness_distrust(member->key.interface);
-	member_lose(core, member);
-	if (assignment_awaits_record(member) || !refused || try_again_soon(core, member))
-		return;
-	assignment_give_up(core, member);
-	back_off(core, member, &verdict);
-}
-
-static void fail_debt(struct core *core, struct membership *member, bool refused)
+static void fail_debt(struct core *core, struct membership *member, bool is_refused)
 {
 	readiness_distrust(member->key.interface);
-	member->suspect = member_is_perishable(member);
+	member_change(core, member, EVENT_DEBT_DOUBTED);
 	if (try_again_soon(core, member))
 		return;
-	if (refused)
-		member->debt = false; /* the port cannot join the group, so it cannot leave it */
+	if (is_refused) /* the port cannot join the group, so it cannot leave it */
+		member_change(core, member, EVENT_DEBT_ENDED);
 	else
 		failure_unanswered(core, member);
 }
@@ -162,24 +151,23 @@ static void fail_debt(struct core *core, struct membership *member, bool refused
 void failure_of_join(struct core *core, struct membership *member, int error)
 {
 	struct interface *interface = member->key.interface;
-	bool refused = error == EINVAL || error == ETIME;
+	bool is_refused = error == EINVAL || error == ETIME;
 	bool was_sent = error != EAGAIN;
 
 	/* A slow SA still makes the port a member, and EAGAIN can end a second sending. */
-	if (error != EINVAL && !member->assignment && !interface_is_roce(interface)) {
-		member->debt = true;
-		member_save(core, member);
+	if (error != EINVAL && !interface_is_roce(interface)) {
+		member_change(core, member, EVENT_MAY_BE_LISTED);
+		member_store(core, member);
 	}
-	if (member->assignment) {
-		fail_assigned_job(core, member, refused);
-	} else if (!member_is_wanted(member)) {
+	if (!member_is_wanted(core, member)) {
 		fail_debt(core, member, error == EINVAL);
 	} else if (member_is_perishable(member) && was_sent) {
-		member_lose(core, member);
+		readiness_distrust(interface); /* a dead SM's port refuses too */
+		member_change(core, member, EVENT_LOSS);
 	} else if (interface->readiness.bypass && !interface->readiness.bypass_works) {
-		member_enter(core, member, PHASE_PAUSE);
-	} else if (refused && interface_uses_sa(interface)) {
-		member_enter(core, member, PHASE_DIAGNOSE);
+		member_change(core, member, EVENT_WAIT_FOR_SA);
+	} else if (is_refused && interface_uses_sa(interface)) {
+		member_change(core, member, EVENT_GATHER);
 	} else if (error == EINVAL) {
 		failure_explain(core, member, NULL);
 	} else if (error == ETIMEDOUT || !try_again_soon(core, member)) {
@@ -191,21 +179,19 @@ void failure_of_join(struct core *core, struct membership *member, int error)
 
 static void retry(struct core *core, struct membership *member)
 {
-	if (rests_on_record(member->reason) && interface_uses_sa(member->key.interface)) {
-		member_enter(core, member, PHASE_DIAGNOSE);
-		return;
-	}
-	member->has_set = false;
-	member->needs_status = member->reason == REASON_MLIDS_EXHAUSTED;
-	member_resume(core, member);
+	if (rests_on_record(member->reason) && interface_uses_sa(member->key.interface))
+		member_apply(core, member, EVENT_GATHER);
+	else
+		member_apply(core, member,
+			     member->reason == REASON_MLIDS_EXHAUSTED ? EVENT_RETRY_FOR_STATUS
+								      : EVENT_RETRY);
 }
 
 static void diagnose_each(struct core *core, struct interface *interface)
 {
-	FOR_EACH_SAFE(member, &interface->queues[PHASE_DIAGNOSE], entry) {
-		member->errand = interface_uses_sa(interface) ? ERRAND_DIAGNOSE : ERRAND_NONE;
-		member_resume(core, member);
-	}
+	FOR_EACH_SAFE(member, &interface->queues[STEP_GATHER], entry)
+		member_apply(core, member,
+			     interface_uses_sa(interface) ? EVENT_ASK_WHY : EVENT_RETRY);
 }
 
 static void diagnose_together(struct core *core, struct interface *interface, usec oldest)
@@ -215,7 +201,7 @@ static void diagnose_together(struct core *core, struct interface *interface, us
 
 	if (status == TABLE_PENDING)
 		return;
-	FOR_EACH_SAFE(member, &interface->queues[PHASE_DIAGNOSE], entry) {
+	FOR_EACH_SAFE(member, &interface->queues[STEP_GATHER], entry) {
 		if (status == TABLE_FAILED)
 			failure_unanswered(core, member);
 		else if (member->since <= table->asked_at)
@@ -224,27 +210,29 @@ static void diagnose_together(struct core *core, struct interface *interface, us
 	}
 }
 
+static bool may_fail_too(const struct interface *interface)
+{
+	return interface_count(interface, STEP_PLACE, STEP_SET_NEW) ||
+	       interface_count(interface, STEP_ASKING, STEP_JOINING);
+}
+
 void failures_run(struct core *core, struct interface *interface)
 {
 	struct membership *member;
 
-	while ((member = TAILQ_FIRST(&interface->queues[PHASE_PAUSE])) &&
-	       core_is_due(core, member->since + PAUSE)) {
-		member->has_set = false;
-		member_resume(core, member);
-	}
-	if (interface->counts[PHASE_BACKOFF] && core_is_due(core, interface->retry_at)) {
+	while ((member = TAILQ_FIRST(&interface->queues[STEP_PAUSE])) &&
+	       core_is_due(core, member->since + PAUSE))
+		member_apply(core, member, EVENT_RETRY);
+	if (interface->counts[STEP_BACK_OFF] && core_is_due(core, interface->retry_at)) {
 		interface->retry_delay = smaller(interface->retry_delay * 3 / 2, RETRY_LAST);
-		FOR_EACH_SAFE(failed, &interface->queues[PHASE_BACKOFF], entry)
+		FOR_EACH_SAFE(failed, &interface->queues[STEP_BACK_OFF], entry)
 			retry(core, failed);
 	}
-	member = TAILQ_FIRST(&interface->queues[PHASE_DIAGNOSE]);
-	if (!member || ((interface_count(interface, PHASE_PLACE, PHASE_SET_NEW) ||
-			 interface_count(interface, PHASE_ASKING, PHASE_JOINING)) &&
-			!core_is_due(core, member->since + GATHER)))
+	member = TAILQ_FIRST(&interface->queues[STEP_GATHER]);
+	if (!member || (may_fail_too(interface) && !core_is_due(core, member->since + GATHER)))
 		return;
 	if (!interface_uses_sa(interface) ||
-	    (interface->counts[PHASE_DIAGNOSE] <= FEW && !interface->port->table_query))
+	    (interface->counts[STEP_GATHER] <= FEW && !interface->port->table_query))
 		diagnose_each(core, interface);
 	else
 		diagnose_together(core, interface, member->since);
@@ -253,25 +241,8 @@ void failures_run(struct core *core, struct interface *interface)
 void failure_retry_now(struct core *core, struct membership *member)
 {
 	member->key.interface->readiness.ask_at = 0;
-	if (member->assignment)
-		assignment_hurry(member);
-	if (member->phase == PHASE_BACKOFF)
+	if (member->state.next.step == STEP_BACK_OFF)
 		retry(core, member);
 	else
 		member_review(core, member);
-}
-
-bool hold_is_refused(const struct hold *hold)
-{
-	const struct membership *member = hold->member;
-	const struct interface *interface = member->key.interface;
-	struct status status = hold_status(hold);
-
-	if (status.state != STATE_FAILED || status.reason == REASON_SA_TIMEOUT)
-		return status.state == STATE_LOST;
-	if (!hold_counts(hold))
-		return true;
-	if (interface->trouble.reason)
-		return interface->readiness.ask_at || !interface_uses_sa(interface);
-	return member->phase == PHASE_BACKOFF || member->phase == PHASE_IDLE;
 }

@@ -3,18 +3,21 @@
 
 #include "mcastd/core/model.h"
 
-/* ERROR is the event's, or ETIME if no event came. Reviews the group. */
+/* ERROR is the event's, or ETIME if no event came. These two review the membership. */
 void failure_of_join(struct core *core, struct membership *member, int error);
 void failure_wrong_roce_mode(struct core *core, struct membership *member, const struct gid *mgid);
 
-/* For the ends of errands; the caller reviews the group. RECORD is NULL if the SA has none. */
-void failure_of_check(struct core *core, struct membership *member);
+/* For the ends of requests; the caller reviews it. RECORD is NULL if the SA has none. */
 void failure_explain(struct core *core, struct membership *member,
 		     const struct group_record *record);
 void failure_unanswered(struct core *core, struct membership *member);
 
-/* Whether a Set was refused as it was last time, so that no join is worth sending. */
-bool failure_stands(struct core *core, struct membership *member);
+/* If the Set was refused as it was last time, no join is worth sending. */
+void failure_after_set(struct core *core, struct membership *member);
+
+/* What is known of the interface and the group, but nothing of a Set. */
+struct evidence failure_evidence(const struct membership *member,
+				 const struct group_record *record);
 
 void failures_run(struct core *core, struct interface *interface);
 

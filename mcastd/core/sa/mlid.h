@@ -1,13 +1,10 @@
-/* Keeps a group's MLID: rdma_cm cannot ask for one, so a Set through umad goes first. */
+/* Chooses the MLID that a new group asks for. */
 #pragma once
 
 #include "mcastd/core/model.h"
 
-/* Whether a Set should go before the group's join. */
-bool mlid_needs_set(const struct core *core, const struct membership *member);
-
-/* Chooses MLIDs for the interface's groups that have none. */
+/* For the interface's memberships that wait for one. */
 void mlids_place(struct core *core, struct interface *interface);
 
-/* Sends the Set. */
-void mlid_send_set(struct core *core, struct membership *member);
+/* For a job's membership. Returns false while the SA's table is awaited. */
+bool mlid_place(struct core *core, struct membership *member);

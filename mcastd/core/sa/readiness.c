@@ -1,8 +1,9 @@
 #include "mcastd/core/sa/readiness.h"
 
 #include "mcastd/core/diagnosis.h"
-#include "mcastd/core/sa/query.h"
-#include "mcastd/core/topology.h"
+#include "mcastd/core/member/apply.h"
+#include "mcastd/core/places.h"
+#include "mcastd/core/query.h"
 
 #define TRUST (60 * SECOND)
 
@@ -10,11 +11,6 @@
 #define IPOIB_GRACE (2 * SECOND)
 #define SILENCES_TO_BYPASS 3
 #define MANY_GROUPS 100
-
-bool interface_uses_sa(const struct interface *interface)
-{
-	return port_can_ask(interface->port) && !interface->readiness.bypass;
-}
 
 static void set_trouble(struct core *core, struct interface *interface,
 			const struct verdict *trouble)
@@ -121,6 +117,11 @@ static void take_broadcast(struct core *core, const struct query *query,
 		consider_bypass(core, interface);
 }
 
+static bool has_requests(const struct interface *interface)
+{
+	return interface->waiting_jobs || interface_count(interface, STEP_PLACE, STEP_SET_NEW);
+}
+
 static bool must_ask(struct core *core, const struct interface *interface)
 {
 	const struct readiness *readiness = &interface->readiness;
@@ -130,17 +131,15 @@ static bool must_ask(struct core *core, const struct interface *interface)
 		return false;
 	if (readiness->bypass)
 		return readiness->must_recheck;
-	return interface_count(interface, PHASE_PLACE, PHASE_SET_NEW) &&
-	       readiness->trusted_until <= core->now && core_is_due(core, readiness->ask_at);
+	return has_requests(interface) && readiness->trusted_until <= core->now &&
+	       core_is_due(core, readiness->ask_at);
 }
 
 static enum query_style query_style(const struct interface *interface)
 {
 	if (interface->readiness.failing_since)
 		return QUERY_SINGLE;
-	return interface_count(interface, PHASE_SET_OLD_URGENT, PHASE_SET_OLD) >= MANY_GROUPS
-		       ? QUERY_VERY_EAGER
-		       : QUERY_EAGER;
+	return interface->counts[STEP_SET_OLD] >= MANY_GROUPS ? QUERY_VERY_EAGER : QUERY_EAGER;
 }
 
 void readiness_run(struct core *core, struct interface *interface)
@@ -159,13 +158,13 @@ void readiness_run(struct core *core, struct interface *interface)
 				       take_broadcast, interface);
 }
 
-bool readiness_allows(struct core *core, struct interface *interface, enum phase phase)
+bool readiness_allows(struct core *core, struct interface *interface, enum step step)
 {
 	const struct readiness *readiness = &interface->readiness;
-	bool is_join = phase == PHASE_JOIN || phase == PHASE_JOIN_URGENT;
+	bool is_join = step == STEP_JOIN;
 
 	if (interface->retired || interface->obstacle.reason)
-		return phase == PHASE_ERRAND && port_can_ask(interface->port);
+		return step == STEP_ASK && port_can_ask(interface->port);
 	if (interface_uses_sa(interface) && readiness->trusted_until <= core->now)
 		return false;
 	return is_join ? core_is_due(core, readiness->probe_at)

@@ -7,10 +7,7 @@
 
 #include "mcastd/core/model.h"
 
-/* Whether the daemon talks to the SA itself for this interface. */
-bool interface_uses_sa(const struct interface *interface);
-
-bool readiness_allows(struct core *core, struct interface *interface, enum phase phase);
+bool readiness_allows(struct core *core, struct interface *interface, enum step step);
 void readiness_run(struct core *core, struct interface *interface);
 
 /* ERROR is what the call to join returned. */

@@ -1,13 +1,12 @@
 /*
- * Each copy of a Set of MGID 0 makes a group, and only one answer is used. The search for the
- * others is a debt on MGID 0, so it is saved, and waits for its interface, like any other.
+ * Each copy of a Set of MGID 0 makes a group, and only one answer is used; and the kernel goes on
+ * sending a join that was abandoned. A search finds such groups, and makes debts of them.
  */
 #pragma once
 
 #include "mcastd/core/model.h"
 
-/* Has the SA asked for assigned groups that list this port although nothing here holds them. */
+/* The search is stored, as MGID 0, and waits for the interface. */
 void strays_suspect(struct core *core, struct interface *interface);
-
-bool member_stands_for_strays(const struct membership *member);
 void strays_run(struct core *core, struct interface *interface);
+struct stored_membership strays_to_store(const struct interface *interface);

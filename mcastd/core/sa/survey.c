@@ -1,7 +1,7 @@
 /* Asks the SA what doctor needs to know of each interface. */
-#include "mcastd/core/sa/query.h"
+#include "mcastd/core/places.h"
+#include "mcastd/core/query.h"
 #include "mcastd/core/sa/table.h"
-#include "mcastd/core/topology.h"
 
 struct subject {
 	struct interface *interface;

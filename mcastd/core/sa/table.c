@@ -1,7 +1,7 @@
 #include "mcastd/core/sa/table.h"
 
-#include "mcastd/core/sa/query.h"
-#include "mcastd/core/topology.h"
+#include "mcastd/core/places.h"
+#include "mcastd/core/query.h"
 
 static int compare_mgids(const void *a, const void *b)
 {

@@ -1,6 +1,6 @@
-#include "mcastd/core/sa/query.h"
+#include "mcastd/core/query.h"
 
-#include "mcastd/core/topology.h"
+#include "mcastd/core/places.h"
 
 /* As long as the kernel tries a join. */
 #define GIVE_UP_AFTER (3 * SECOND)
@@ -10,12 +10,6 @@
 #define QUEUE_ALLOWANCE (600 * MS)
 #define TABLE_PATIENCE (1600 * MS)
 #define ID_MASK (UINT32_MAX / QUERY_TRIES_MAX)
-
-bool port_can_ask(const struct port *port)
-{
-	return port && !port->facts.is_roce && !port->facts.umad_error &&
-	       port->facts.state == PORT_ACTIVE;
-}
 
 bool port_is_unheard(const struct core *core, const struct port *port)
 {

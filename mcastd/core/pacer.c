@@ -1,4 +1,4 @@
-#include "mcastd/core/sa/pacer.h"
+#include "mcastd/core/pacer.h"
 
 #define WINDOW_MAX 64
 

@@ -26,6 +26,8 @@ struct query {
 	struct sa_request request;
 	query_handler *handler;
 	void *subject;
+	uint8_t purpose; /* for its handler */
+	bool is_outdated; /* its subject has changed so that the answer is of no use */
 	unsigned tries;
 	usec sent_at[QUERY_TRIES_MAX];
 	usec resend_at;
@@ -40,11 +42,13 @@ void query_cancel(struct query *query);
 void queries_abort(struct core *core, struct port *port);
 void queries_run(struct core *core, struct port *port);
 
-/* Whether the port can send requests of its own now. */
-bool port_can_ask(const struct port *port);
-
 /* Whether a request has been waiting for a second with no word from the SA. */
 bool port_is_unheard(const struct core *core, const struct port *port);
 
 /* The first group of a reply that succeeded, or NULL. */
 const struct group_record *reply_group(const struct sa_reply *reply);
+
+static inline bool query_is_void(const struct query *query, const struct sa_reply *reply)
+{
+	return query->is_outdated || reply->outcome == SA_ABORTED;
+}

@@ -1,0 +1,16 @@
+/* The life of an interface in the core. */
+#pragma once
+
+#include "mcastd/core/model.h"
+
+struct interface *interface_new(struct core *core);
+void interface_set_obstacle(struct core *core, struct interface *interface,
+			    const struct verdict *obstacle);
+
+/* Where memberships wait for an interface that is missing. */
+struct interface *interface_stand_in(struct core *core, const char *name, uint16_t pkey,
+				     const struct verdict *why);
+
+/* Frees those that are neither live nor in use. */
+void interfaces_collect(struct core *core);
+void interfaces_free(struct core *core);

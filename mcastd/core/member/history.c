@@ -1,0 +1,98 @@
+#include "mcastd/core/member/history.h"
+
+const usec outage_bounds[OUTAGE_BUCKETS] = { 100 * MS,	 250 * MS,    500 * MS,	   SECOND,
+					     5 * SECOND, 15 * SECOND, 60 * SECOND, 300 * SECOND };
+
+void history_adopt(struct membership *member, const struct group_record *record)
+{
+	struct attachment *attachment = &member->history.attachment;
+
+	attachment->qkey = record->qkey;
+	attachment->mlid = record->mlid;
+	attachment->sl = record->sl;
+	attachment->mtu = record->mtu;
+	attachment->rate = record->rate;
+}
+
+static uint32_t mgid_hash(const struct membership *member)
+{
+	return (uint32_t)hash_bytes(&member->key.mgid, sizeof(member->key.mgid));
+}
+
+void history_want_mlid(struct membership *member, uint16_t mlid)
+{
+	member->history.wanted_mlid = mlid;
+	member->history.wanted_for = mgid_hash(member);
+}
+
+bool member_matches(const struct membership *member, const struct group_record *record,
+		    uint16_t mlid)
+{
+	return record->mlid == mlid &&
+	       (record->pkey | PKEY_FULL) == member->key.interface->link.mapping.pkey;
+}
+
+void history_inherit(struct membership *member, const struct membership *predecessor)
+{
+	struct history *history = &member->history, own = *history;
+
+	*history = predecessor->history;
+	if (state_is_joined(&predecessor->state))
+		history->lost_at = NEVER; /* member_show has the time */
+	if (state_is_member(&member->state) || own.wanted_mlid) {
+		history->wanted_mlid = own.wanted_mlid;
+		history->wanted_for = own.wanted_for;
+		history->attachment = own.attachment;
+	}
+	/* A stand-in only passes the MLID on. */
+	if (member->key.interface->link.index && history->wanted_for != mgid_hash(member))
+		history->wanted_mlid = 0;
+}
+
+static uint32_t fingerprint(const struct membership *member)
+{
+	const struct interface *interface = member->key.interface;
+	uint64_t parts[] = {
+		hash_bytes(member_mgid(member), sizeof(struct gid)),
+		interface->port_guid,
+		member->history.attachment.mlid,
+		member->history.attachment.qkey,
+		member->history.attachment.sl,
+		interface->partition.index,
+		member->assignment ? member->assignment->record.birth : 0,
+	};
+
+	return (uint32_t)hash_bytes(parts, sizeof(parts));
+}
+
+static void end_outage(struct core *core, struct history *history)
+{
+	struct counters *counters = &core->counters;
+	usec outage = core->now - history->lost_at;
+
+	history->lost_at = 0;
+	history->rejoins++;
+	history->outage_ms = (uint32_t)smaller(outage / MS, UINT32_MAX);
+	history->mlid_kept = history->confirmed_mlid == history->attachment.mlid;
+	counters->rejoins++;
+	counters->mlid_changes += !history->mlid_kept;
+	counters->outage_total += outage;
+	for (size_t i = 0; i < OUTAGE_BUCKETS; i++)
+		counters->outages[i] += outage <= outage_bounds[i];
+}
+
+bool history_confirm(struct core *core, struct membership *member)
+{
+	struct history *history = &member->history;
+	uint32_t now_attached = fingerprint(member);
+
+	if (history->lost_at)
+		end_outage(core, history);
+	history->confirmed_mlid = history->attachment.mlid;
+	history_want_mlid(member, history->attachment.mlid);
+	if (history->generation && history->fingerprint == now_attached)
+		return false;
+	history->generation++;
+	history->fingerprint = now_attached;
+	return true;
+}

@@ -1,0 +1,226 @@
+/* A membership's state, and the one function that changes it. It is pure: see apply.c for effects.
+ */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+/* What the kernel has. */
+enum kernel {
+	KERNEL_NONE,
+	KERNEL_JOINING,
+	KERNEL_MEMBER,
+	KERNEL_MUST_REJOIN, /* a member, but of a group that has been replaced */
+	KERNEL_LEAVING,
+};
+
+/* What the SA has, while the kernel has a member. */
+enum listing {
+	LISTING_UNCONFIRMED,
+	LISTING_CHECK_DUE, /* the kernel may have answered from its cache */
+	LISTING_CONFIRMED, /* users see "joined" */
+	LISTING_MISSING, /* the audit did not find it */
+};
+
+/* What the SA may have that the kernel will not leave. Paid by joining and leaving. */
+enum debt {
+	DEBT_NONE,
+	DEBT_DUE,
+	DEBT_UNPROVEN, /* of an assigned MGID: it may be joined only if the SA lists the port */
+};
+
+/* The umad Set before the coming join. From SET_GRANTED on, it is done. */
+enum set {
+	SET_OPEN,
+	SET_FOR_STATUS, /* needed whatever the settings, as only its status explains a refusal */
+	SET_GRANTED,
+	SET_REFUSED,
+	SET_NO_MLID_LEFT,
+	SET_UNANSWERED,
+};
+
+/*
+ * The kernel's tree of groups is corrupted when a program's join of MGID 0 is given an MGID that it
+ * has already. So a link-local assigned MGID is joined only when the SA has shown the group and no
+ * answer that names it can be on its way, and left only when the SA has just answered.
+ */
+enum guard {
+	GUARD_UNSEEN,
+	GUARD_EXISTS,
+	GUARD_LISTED, /* the SA lists the port, perhaps for another program's join */
+	GUARD_PASSED,
+};
+
+/* What a failure has led to. */
+enum retry {
+	RETRY_NONE,
+	RETRY_SOON,
+	RETRY_NEXT_ROUND,
+	RETRY_GATHER, /* waits for other failures, which can share one query for evidence */
+	RETRY_ASK_WHY,
+};
+
+/* Each has its queue. */
+enum step {
+	STEP_REST, /* nothing can be done until something changes */
+	STEP_JOINED,
+	STEP_BACK_OFF,
+	STEP_PAUSE, /* from here on, the core is busy */
+	STEP_AWAIT_KERNEL,
+	STEP_PLACE, /* from here to STEP_SET_NEW, the SA must be awake */
+	STEP_SET_OLD,
+	STEP_ASK,
+	STEP_JOIN,
+	STEP_SET_NEW,
+	STEP_GATHER,
+	STEP_LEAVE,
+	STEP_ASKING, /* from here on, something is in flight */
+	STEP_JOINING,
+	STEP_LEAVING,
+	STEP_COUNT,
+};
+
+/* What STEP_ASK asks. */
+enum question {
+	QUESTION_NONE,
+	QUESTION_CHECK, /* is this port a member, and of what? */
+	QUESTION_WHY, /* what in the group's record explains the refusal? */
+	QUESTION_DELETE,
+	QUESTION_GUARD_EXISTS,
+	QUESTION_GUARD_LISTED,
+};
+
+struct next {
+	uint8_t step, question;
+	bool is_urgent; /* a user or a job is waiting */
+};
+
+struct member_state {
+	uint8_t kernel, listing, debt, set, guard, retry;
+	uint8_t attempts; /* since the last success */
+	bool send_only : 1; /* of the join, or of the debt */
+	bool is_asking : 1; /* a request of the daemon's own is in flight */
+	bool is_lost : 1; /* its assigned MGID may be a stranger's by now, so no hold counts */
+	bool is_kept : 1; /* its job is at work on it: it neither leaves nor pays its debt */
+	bool cache_is_old : 1; /* the kernel may answer with an earlier group's record */
+	struct next next;
+};
+
+/* All else that a change or a choice depends on. */
+struct circumstances {
+	/* Of its holds. */
+	bool has_holds, is_wanted, wants_full, is_urgent;
+
+	/* Of its interface and port. */
+	bool has_port, is_roce, is_blocked, has_umad, can_ask, uses_sa;
+	bool has_heir; /* it is retired, and another interface is in its partition */
+	bool partition_is_dropped; /* by the kernel, for every program */
+
+	/* Of its group. */
+	bool is_perishable; /* its MGID may name another group after a loss */
+	bool is_guarded; /* it is link-local too */
+	bool is_lent; /* a job gives it its MGID, and says when it is in order */
+	bool needs_set, needs_mlid, was_joined, has_old_ticket, has_reason;
+};
+
+/* clang-format off */
+#define EVENTS(X) \
+	X(VOUCHED, "a new hold vouches for it") \
+	X(RESTORED, "an earlier run had it") \
+	X(MARKED_LOST, "it was lost elsewhere") \
+	X(UNWANTED, "no hold counts") \
+	X(WANTED_AGAIN, "it is wanted again") \
+	X(AS_FULL, "full membership is meant") \
+	X(AS_SEND_ONLY, "send-only membership is meant") \
+	X(UPGRADE, "a full hold arrived") \
+	X(RESET, "the port was reset") \
+	X(LOSS, "it was lost") \
+	X(MISSING, "the SA does not list it") \
+	X(REPLACED, "its group was replaced") \
+	X(CONFIRMED, "it is confirmed") \
+	X(ASKED, "the SA is asked") \
+	X(ANSWERED, "the request ended") \
+	X(SET_SENT, "a Set is sent") \
+	X(SET_GRANTED, "the Set was granted") \
+	X(SET_REFUSED, "the Set was refused") \
+	X(SET_NO_MLID_LEFT, "the SA has no MLID left") \
+	X(SET_SILENT, "the Set was not answered") \
+	X(JOIN_SENT, "a join is sent") \
+	X(JOINED, "the kernel joined") \
+	X(JOINED_UNCHECKED, "the kernel joined, perhaps from its cache") \
+	X(JOIN_FAILED, "the join failed") \
+	X(OLD_JOIN_LOST, "its earlier join was lost") \
+	X(LEAVE_SENT, "a leave is sent") \
+	X(LEAVE_DONE, "the leave is done") \
+	X(MAY_BE_LISTED, "the SA may list it") \
+	X(DEBT_DOUBTED, "the SA's word is out of date") \
+	X(DEBT_PROVEN, "the SA lists it") \
+	X(DEBT_ENDED, "nothing is left to clear") \
+	X(DEBT_PASSED, "another interface takes its debt") \
+	X(GUARD_SAW_GROUP, "the SA has the group") \
+	X(GUARD_SAW_PORT, "the SA lists the port") \
+	X(GUARD_PASSED, "the kernel is safe") \
+	X(PAUSE, "it will be tried again soon") \
+	X(WAIT_FOR_SA, "the SA may only have been away") \
+	X(BACK_OFF, "it will be tried in the next round") \
+	X(GATHER, "it needs a diagnosis") \
+	X(ASK_WHY, "its record will be read") \
+	X(NOT_LISTED, "the join did not reach the SA") \
+	X(RETRY, "it is tried again") \
+	X(RETRY_FOR_STATUS, "it is tried again with a Set") \
+	X(CAUSE_GONE, "the cause has gone") \
+	X(LENT, "its job gave it an MGID") \
+	X(DISOWNED, "its job took the MGID back") \
+	X(KEPT, "its job keeps it") \
+	X(RELEASED, "its job lets it go") \
+	X(AFRESH, "it starts afresh")
+/* clang-format on */
+
+#define EVENT_VALUE(name, cause) EVENT_##name,
+enum event { EVENT_NONE, EVENTS(EVENT_VALUE) EVENT_COUNT };
+
+/* What the caller of state_apply has to do. */
+enum effect {
+	EFFECT_STORE = 1 << 0,
+	EFFECT_BEGIN_OUTAGE = 1 << 1,
+	EFFECT_CONFIRM = 1 << 2,
+	EFFECT_CLEAR_VERDICT = 1 << 3,
+	EFFECT_SET_TICKET_ASIDE = 1 << 4,
+	EFFECT_DROP_TICKET = 1 << 5,
+	EFFECT_DROP_OLD_TICKET = 1 << 6,
+	EFFECT_OUTDATE_QUERY = 1 << 7,
+	EFFECT_NOTE_END = 1 << 8, /* the kernel may have a lost join of an earlier run */
+	EFFECT_PASS_DEBT = 1 << 9,
+	EFFECT_REQUEUE = 1 << 10,
+};
+
+/* Returns the effects. */
+unsigned state_apply(struct member_state *state, enum event event, const struct circumstances *now);
+void state_enter(struct member_state *state, struct next next);
+
+static inline bool state_is_member(const struct member_state *state)
+{
+	return state->kernel == KERNEL_MEMBER || state->kernel == KERNEL_MUST_REJOIN;
+}
+
+static inline bool state_is_joined(const struct member_state *state)
+{
+	return state->listing == LISTING_CONFIRMED;
+}
+
+static inline bool state_is_in_flight(const struct member_state *state)
+{
+	return state->is_asking || state->kernel == KERNEL_JOINING ||
+	       state->kernel == KERNEL_LEAVING;
+}
+
+static inline bool state_has_set(const struct member_state *state)
+{
+	return state->set >= SET_GRANTED;
+}
+
+static inline bool state_is_wanted(const struct member_state *state,
+				   const struct circumstances *now)
+{
+	return now->is_wanted && !state->is_lost;
+}

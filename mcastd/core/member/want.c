@@ -1,0 +1,73 @@
+#include "mcastd/core/member/want.h"
+
+#include "mcastd/core/places.h"
+
+bool hold_is_gated(const struct hold *hold)
+{
+	const struct partition *partition = &hold->member->key.interface->partition;
+
+	return hold->selection->terms.require_full && partition->present && !partition->full;
+}
+
+bool hold_counts(const struct hold *hold)
+{
+	return !hold_is_gated(hold) && !link_rejects(&hold->member->key.interface->link,
+						     &hold->selection->terms, &hold->address);
+}
+
+const struct terms *member_limits(const struct membership *member)
+{
+	static const struct terms none;
+
+	FOR_EACH_HOLD(hold, member)
+		if (!is_runtime(&hold->holder->identity))
+			return &hold->selection->terms;
+	return member->holds ? &member->holds->selection->terms : &none;
+}
+
+static bool has_limits(const struct membership *member)
+{
+	const struct terms *limits = member_limits(member);
+
+	return member->key.space == SPACE_UDP && (limits->rate || limits->mtu);
+}
+
+struct circumstances member_circumstances(const struct core *core, const struct membership *member)
+{
+	const struct interface *interface = member->key.interface;
+	bool keeps_mlids = core->settings.mlid_mode != MLID_OFF;
+	struct circumstances now = {
+		.has_holds = member->holds,
+		.has_port = interface->port,
+		.is_roce = interface_is_roce(interface),
+		.is_blocked = interface_is_blocked(interface),
+		.has_umad = interface->port && !interface->port->facts.umad_error,
+		.can_ask = port_can_ask(interface->port),
+		.uses_sa = interface_uses_sa(interface),
+		.has_heir = interface->retired && interface_heir(core, interface),
+		.partition_is_dropped =
+			!interface->partition.present || interface->changed_partition,
+		.is_perishable = member_is_perishable(member),
+		.is_guarded = mgid_is_link_assigned(member_mgid(member)),
+		.is_lent = member->assignment,
+		.needs_set = keeps_mlids || has_limits(member),
+		.needs_mlid = keeps_mlids && !member->history.wanted_mlid,
+		.was_joined = member->history.generation,
+		.has_old_ticket = member->old_ticket,
+		.has_reason = member->detail,
+	};
+
+	FOR_EACH_HOLD(hold, member) {
+		if (now.is_blocked || !hold_counts(hold))
+			continue;
+		now.is_wanted = true;
+		now.wants_full |= !hold->selection->terms.send_only;
+		now.is_urgent |= is_runtime(&hold->holder->identity);
+	}
+	return now;
+}
+
+bool member_is_wanted(const struct core *core, const struct membership *member)
+{
+	return !member->state.is_lost && member_circumstances(core, member).is_wanted;
+}

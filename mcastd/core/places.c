@@ -1,0 +1,43 @@
+#include "mcastd/core/places.h"
+
+struct port *port_find(const struct core *core, uint32_t id)
+{
+	struct port *port;
+
+	TAILQ_FOREACH(port, &core->ports, entry)
+		if (port->facts.id == id)
+			break;
+	return port;
+}
+
+struct interface *interface_named(const struct core *core, const char *name)
+{
+	struct interface *interface;
+
+	TAILQ_FOREACH(interface, &core->interfaces, entry)
+		if (interface_is_live(interface) && !strcmp(interface->link.name, name))
+			break;
+	return interface;
+}
+
+size_t interface_count(const struct interface *interface, enum step first, enum step last)
+{
+	size_t count = 0;
+
+	for (enum step step = first; step <= last; step++)
+		count += interface->counts[step];
+	return count;
+}
+
+struct interface *interface_heir(const struct core *core, const struct interface *interface)
+{
+	struct interface *heir;
+
+	if (!interface->retired || !interface->port)
+		return NULL;
+	TAILQ_FOREACH(heir, &core->interfaces, entry)
+		if (interface_is_live(heir) && heir->port == interface->port &&
+		    heir->link.mapping.pkey == interface->link.mapping.pkey)
+			break;
+	return heir;
+}

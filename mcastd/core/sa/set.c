@@ -1,0 +1,114 @@
+#include "mcastd/core/sa/set.h"
+
+#include "mcastd/core/member/apply.h"
+#include "mcastd/core/member/history.h"
+#include "mcastd/core/member/table.h"
+#include "mcastd/core/member/want.h"
+#include "mcastd/core/query.h"
+#include "mcastd/core/sa/failure.h"
+#include "mcastd/core/sa/readiness.h"
+
+enum purpose { FIRST_DEBT, HAD_DEBT };
+
+static uint8_t pick_limit(uint8_t asked, uint8_t of_partition, uint8_t remembered, bool port_can)
+{
+	if (asked)
+		return asked == LIMIT_PARTITION ? of_partition : asked;
+	return port_can ? remembered : 0;
+}
+
+/* All else comes from the broadcast group as it is now, or rdma_cm could not join what we create.
+ */
+struct sa_request set_request(const struct core *core, const struct membership *member,
+			      uint16_t mlid)
+{
+	const struct interface *interface = member->key.interface;
+	const struct port_facts *port = &interface->port->facts;
+	const struct attachment *had = &member->history.attachment;
+	const struct terms *limits = member_limits(member);
+	struct group_record record = interface->readiness.broadcast;
+	bool keep = core->settings.mlid_mode != MLID_OFF;
+
+	record.mgid = *member_mgid(member);
+	record.pkey = interface->link.mapping.pkey;
+	record.mlid = keep && mlid != MLID_ANY ? mlid : 0;
+	if (member->key.space == SPACE_UDP) {
+		record.qkey = UDP_QKEY;
+		record.rate = pick_limit(limits->rate, record.rate, had->rate,
+					 keep && rate_gbps(had->rate) <= port->rate);
+		record.mtu = pick_limit(limits->mtu, record.mtu, had->mtu,
+					keep && mtu_bytes(had->mtu) <= port->mtu);
+	}
+	return (struct sa_request){ .operation = SA_SET_MEMBERSHIP,
+				    .join_state = member_join_state(member),
+				    .space = member->key.space,
+				    .group = record };
+}
+
+/* The kernel still counts us, so after the audit's Set no join is needed, unless the MLID moved. */
+static void end_repair(struct core *core, struct membership *member,
+		       const struct group_record *record)
+{
+	const struct attachment *had = &member->history.attachment;
+	bool is_same = record && record->mlid == had->mlid && record->qkey == had->qkey &&
+		       record->sl == had->sl;
+
+	if (record) {
+		history_adopt(member, record);
+		history_want_mlid(member, record->mlid);
+	}
+	member_change(core, member, is_same ? EVENT_CONFIRMED : EVENT_REPLACED);
+}
+
+static void end_set(struct core *core, struct membership *member, enum purpose purpose,
+		    const struct sa_reply *reply)
+{
+	member->set_status = reply->status;
+	if (reply_group(reply)) {
+		history_adopt(member, reply_group(reply));
+		member_change(core, member, EVENT_SET_GRANTED);
+		return;
+	}
+	member_change(core, member,
+		      reply->outcome == SA_NO_RESOURCES ? EVENT_SET_NO_MLID_LEFT
+							: EVENT_SET_REFUSED);
+	if (purpose == FIRST_DEBT)
+		member_change(core, member, EVENT_DEBT_ENDED);
+	failure_after_set(core, member);
+}
+
+static void take_set(struct core *core, const struct query *query, const struct sa_reply *reply)
+{
+	struct membership *member = query->subject;
+	bool is_member = state_is_member(&member->state);
+
+	member->query = NULL;
+	member_change(core, member, EVENT_ANSWERED);
+	if (query_is_void(query, reply)) {
+		/* It is sent again if it is still needed. */
+	} else if (reply->outcome == SA_SILENT) {
+		readiness_distrust(member->key.interface);
+		member->set_status = 0;
+		if (!is_member)
+			member_change(core, member, EVENT_SET_SILENT);
+	} else if (is_member) {
+		end_repair(core, member, reply_group(reply));
+	} else {
+		end_set(core, member, query->purpose, reply);
+	}
+	member_review(core, member);
+}
+
+void set_send(struct core *core, struct membership *member)
+{
+	struct sa_request request = set_request(core, member, member->history.wanted_mlid);
+	enum purpose purpose = member->state.debt ? HAD_DEBT : FIRST_DEBT;
+
+	if (!member->is_stored)
+		member_store(core, member);
+	member_change(core, member, EVENT_SET_SENT);
+	member->query = query_start(core, member->key.interface->port, QUERY_PACED, &request,
+				    take_set, member);
+	member->query->purpose = (uint8_t)purpose;
+	member_apply(core, member, EVENT_ASKED);
+}
