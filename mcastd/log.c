@@ -8,6 +8,12 @@
 #include <unistd.h>
 
 static unsigned long dropped;
+static enum log_level threshold = LOG_LEVEL_INFO;
+
+void log_set_level(enum log_level level)
+{
+	threshold = level;
+}
 
 /* A reader that has stalled must not stall the daemon. */
 static bool has_room(void)
@@ -35,17 +41,18 @@ __attribute__((format(printf, 3, 0))) static void emit(const char *priority, con
 		text_escape(raw, safe, sizeof(safe)));
 }
 
-#define DEFINE_LOG(name, priority, level) \
+#define DEFINE_LOG(name, level, priority, prefix) \
 	void name(const char *format, ...) \
 	{ \
 		va_list arguments; \
 \
 		va_start(arguments, format); \
-		emit(priority, level, format, arguments); \
+		if ((level) >= threshold) \
+			emit(priority, prefix, format, arguments); \
 		va_end(arguments); \
 	}
 
-DEFINE_LOG(log_debug, SD_DEBUG, "debug: ")
-DEFINE_LOG(log_info, SD_INFO, "")
-DEFINE_LOG(log_warning, SD_WARNING, "warning: ")
-DEFINE_LOG(log_error, SD_ERR, "error: ")
+DEFINE_LOG(log_debug, LOG_LEVEL_DEBUG, SD_DEBUG, "debug: ")
+DEFINE_LOG(log_info, LOG_LEVEL_INFO, SD_INFO, "")
+DEFINE_LOG(log_warning, LOG_LEVEL_WARNING, SD_WARNING, "warning: ")
+DEFINE_LOG(log_error, LOG_LEVEL_ERROR, SD_ERR, "error: ")

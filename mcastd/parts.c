@@ -33,6 +33,11 @@ static void close_interface(void *context, void *edge)
 	cm_close_interface(parts_of(context)->cm, edge);
 }
 
+static bool has_news(void *context)
+{
+	return host_has_news(parts_of(context)->host);
+}
+
 static void ask_sa(void *context, uint32_t port_id, uint32_t tid, const struct sa_request *request)
 {
 	host_ask_sa(parts_of(context)->host, port_id, tid, request);
@@ -41,6 +46,11 @@ static void ask_sa(void *context, uint32_t port_id, uint32_t tid, const struct s
 static void store(void *context, const struct stored_membership *stored, bool is_gone)
 {
 	journal_note_membership(parts_of(context)->journal, stored, is_gone);
+}
+
+static bool write_stored(void *context)
+{
+	return journal_write(parts_of(context)->journal);
 }
 
 static bool store_holder(void *context, const struct holder *holder, struct cause *cause)
@@ -76,8 +86,10 @@ const struct core_actions parts_actions = {
 	.join = join,
 	.leave = leave,
 	.close_interface = close_interface,
+	.has_news = has_news,
 	.ask_sa = ask_sa,
 	.store = store,
+	.write_stored = write_stored,
 	.store_holder = store_holder,
 	.watch_process = watch_process,
 	.note = note,

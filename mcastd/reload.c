@@ -10,6 +10,7 @@ void reload_apply(struct setup *setup)
 {
 	const struct config *config = &setup->config;
 
+	log_set_level(config->log_level);
 	core_set_settings(setup->core, &config->settings);
 	core_replace_begin(setup->core, HOLDER_CONFIG);
 	for (size_t i = 0; i < config->section_count; i++) {

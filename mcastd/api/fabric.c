@@ -24,7 +24,7 @@ static enum table_status fetch(struct call *call)
 	enum table_status status =
 		core_fetch_table(call->core, reading->port_id, reading->asked_at);
 
-	if (core_has_news(call->core))
+	if (core_has_asked(call->core))
 		loop_wake_at(call->service->loop,
 			     call_now(call)); /* so that the request goes out */
 	return status;

@@ -117,15 +117,16 @@ bool holding_is_settled(const struct call *call, const struct hold *hold)
 
 struct status holding_last_status(const struct call *call, const struct hold *hold)
 {
-	const struct holding *holding = call->state;
+	struct holding *holding = call->state;
 	struct status status = hold_status(hold);
 
 	if (status.state != STATE_JOINING || holding->no_wait)
 		return status;
-	if (hold_is_unheard(call->core, hold))
-		return (struct status){ STATE_FAILED, REASON_SA_TIMEOUT,
-					"the SA has not answered: the subnet manager is stopped, "
-					"starting or overloaded; check it with sminfo" };
+	if (hold_is_unheard(call->core, hold)) {
+		holding->silence = diagnose_silence(
+			interface_view(member_view(hold_view(hold).member).interface).port);
+		return (struct status){ STATE_FAILED, REASON_SA_TIMEOUT, holding->silence.detail };
+	}
 	status.detail = "it was still being joined when the time ran out: raise --timeout, or use "
 			"--no-wait";
 	return status;

@@ -9,6 +9,7 @@ struct holding {
 	bool no_wait;
 	bool is_held;
 	usec ttl;
+	struct verdict silence; /* for holding_last_status */
 };
 
 /* Reads the options, which may change WHO, and defers the call to TASK. NULL if the call failed. */

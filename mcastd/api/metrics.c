@@ -101,6 +101,8 @@ void method_metrics(struct call *call)
 	add_counter(metrics, "audits_total", counters->audits, "Audits completed.");
 	add_counter(metrics, "silent_losses_total", counters->silent_losses,
 		    "Memberships that the SA had forgotten with no event.");
+	add_counter(metrics, "illegal_states_total", counters->illegal_states,
+		    "Memberships that were started afresh because of a bug in the daemon.");
 	add_sample(
 		add_metric(metrics, "longest_turn_seconds", "gauge",
 			   "CPU time of the event loop's longest turn since the last port reset."),

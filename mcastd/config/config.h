@@ -2,6 +2,7 @@
 #pragma once
 
 #include "mcastd/core/core.h"
+#include "mcastd/log.h"
 
 #include <stdio.h>
 #include <sys/types.h>
@@ -25,11 +26,14 @@ struct config {
 	char *allow_group;
 	gid_t allow_gid;
 	bool answer_probes;
+	enum log_level log_level;
 	struct section *sections;
 	size_t section_count;
 	char **errors; /* each is FILE:LINE: cause */
 	size_t error_count;
 };
+
+extern const char *const log_level_names[LOG_LEVEL_COUNT];
 
 /* These return whether there were no errors. Free the configuration either way. */
 bool config_load(struct config *config, const char *path, bool may_be_absent);

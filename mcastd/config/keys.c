@@ -95,6 +95,19 @@ static bool read_answer_probes(struct target target, const char *value, struct c
 	return read_switch(value, &target.config->answer_probes, cause);
 }
 
+const char *const log_level_names[LOG_LEVEL_COUNT] = { "debug", "info", "warning", "error" };
+
+static bool read_log_level(struct target target, const char *value, struct cause *cause)
+{
+	for (enum log_level level = 0; level < LOG_LEVEL_COUNT; level++)
+		if (!strcasecmp(value, log_level_names[level])) {
+			target.config->log_level = level;
+			target.config->settings.logs_transitions = level == LOG_LEVEL_DEBUG;
+			return true;
+		}
+	return fail(cause, "'%s' is not debug, info, warning or error", value);
+}
+
 static bool read_address(struct target target, const char *value, struct cause *cause)
 {
 	struct section *section = target.section;
@@ -145,6 +158,7 @@ const struct key keys[KEY_COUNT] = {
 	{ "max-groups-per-user", SECTION_DAEMON, false, read_quota },
 	{ "allow-group", SECTION_DAEMON, false, read_allow_group },
 	{ "answer-probes", SECTION_DAEMON, false, read_answer_probes },
+	{ "log-level", SECTION_DAEMON, false, read_log_level },
 	{ "address", SECTION_GROUP, true, read_address },
 	{ "interface", SECTION_GROUP, false, read_interface },
 	{ "pkey", SECTION_GROUP, false, read_pkey },

@@ -41,12 +41,18 @@ struct core_actions {
 	void (*leave)(void *context, struct ticket *ticket);
 	void (*close_interface)(void *context, void *edge);
 
+	/* Whether the host has changed in some way that the core has yet to be told of. */
+	bool (*has_news)(void *context);
+	bool (*is_in_partition)(void *context, uint32_t port_id, uint16_t pkey);
+
 	/* The answer, if there is one, comes later, to core_sa_reply. */
 	void (*ask_sa)(void *context, uint32_t port_id, uint32_t tid,
 		       const struct sa_request *request);
 
-	/* This must be written before the next request to the SA goes out. */
+	/* A line is to be written by the end of the turn, or by write_stored, which says if all
+	 * are. */
 	void (*store)(void *context, const struct stored_membership *stored, bool is_gone);
+	bool (*write_stored)(void *context);
 
 	/* Writes the holder's holds before it returns, but for the doomed ones: all or none. */
 	bool (*store_holder)(void *context, const struct holder *holder, struct cause *cause);
@@ -231,7 +237,7 @@ enum table_status { TABLE_READY, TABLE_PENDING, TABLE_FAILED };
 enum table_status core_fetch_table(struct core *core, uint32_t port_id, usec not_before);
 
 /* Whether something was asked that core_run has yet to follow up. */
-bool core_has_news(const struct core *core);
+bool core_has_asked(const struct core *core);
 
 /* The table that is ready, to keep until it is released. */
 struct sa_table *core_take_table(struct core *core, uint32_t port_id);

@@ -28,6 +28,11 @@ struct verdict diagnose_link(const struct link_facts *link, const struct port_fa
 		return verdict_of(REASON_INTERFACE_DOWN,
 				  "%s has no IP address, which rdma_cm needs on RoCE: give it one",
 				  link->name);
+	if (port->pkey_error && !port_partition(port, link->mapping.pkey).present)
+		return verdict_of(REASON_PORT_DOWN,
+				  "the P_Key table of port %s:%u cannot be read (%s): see the "
+				  "kernel's log for the adapter",
+				  port->device, port->number, strerror(port->pkey_error));
 	if (!port->is_roce && !port_partition(port, link->mapping.pkey).present)
 		return verdict_of(REASON_NO_PKEY,
 				  "P_Key 0x%04x of %s is not in the table of port %s:%u: add the "
@@ -38,6 +43,11 @@ struct verdict diagnose_link(const struct link_facts *link, const struct port_fa
 
 struct verdict diagnose_silence(const struct port_facts *port)
 {
+	if (port->send_error)
+		return verdict_of(REASON_SA_TIMEOUT,
+				  "no request reaches the SA, as this node cannot send through "
+				  "umad on port %s:%u (%s): see the kernel's log",
+				  port->device, port->number, strerror(port->send_error));
 	return verdict_of(REASON_SA_TIMEOUT,
 			  "the SA at LID %u does not answer port %s:%u: the subnet manager is "
 			  "stopped, starting or overloaded; check it with sminfo",

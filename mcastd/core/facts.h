@@ -22,6 +22,8 @@ struct port_facts {
 	uint16_t *pkeys;
 	size_t pkey_count;
 	int umad_error; /* 0 if the daemon can ask the SA itself */
+	int send_error; /* of the last request that it tried to send */
+	int pkey_error; /* the table could not be read, so it is an earlier one, or empty */
 };
 
 struct link_facts {

@@ -18,6 +18,7 @@ struct port {
 	struct pacer pacer;
 	TAILQ_HEAD(, query) queries;
 	usec heard_at; /* when the SA last answered; 0 if not since the last reset */
+	bool was_reset; /* in this run */
 
 	struct sa_table *table;
 	struct query *table_query;
@@ -154,7 +155,7 @@ struct membership {
 	uint8_t reason, shown_state, shown_reason;
 	uint16_t set_status; /* of the last Set that the SA refused */
 	uint16_t cursors, log_mark;
-	bool is_stored : 1;
+	bool is_stored : 1, is_written : 1;
 	bool is_gone : 1; /* destroyed; its memory lasts at least until the end of core_run */
 };
 
@@ -170,12 +171,16 @@ struct core {
 	bool lost_link_assigned;
 
 	TAILQ_HEAD(, port) ports;
-	TAILQ_HEAD(, interface) interfaces;
+	TAILQ_HEAD(interface_list, interface) interfaces;
 	TAILQ_HEAD(, selection) selections;
 	TAILQ_HEAD(, assignment) assignments;
 	struct membership *members;
 	struct holder *holders;
 	usec next_expiry;
+
+	/* Of an earlier run, on ports or in partitions that have no interface now. */
+	struct stored_membership *unplaced;
+	size_t unplaced_count;
 
 	struct membership_queue feed; /* by last change */
 	struct membership_queue graveyard; /* gone, but a watcher has yet to hear of it */

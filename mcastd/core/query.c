@@ -23,6 +23,11 @@ const struct group_record *reply_group(const struct sa_reply *reply)
 	return reply->outcome == SA_OK && reply->count ? reply->groups : NULL;
 }
 
+static bool takes_place(const struct query *query)
+{
+	return query->style == QUERY_PACED || query->style == QUERY_ONCE;
+}
+
 static usec patience(struct core *core, const struct query *query)
 {
 	usec usual = pacer_patience(&query->port->pacer, query->tries);
@@ -60,7 +65,7 @@ struct query *query_start(struct core *core, struct port *port, enum query_style
 	query->handler = handler;
 	query->subject = subject;
 	TAILQ_INSERT_TAIL(&port->queries, query, entry);
-	port->pacer.in_flight += style == QUERY_PACED;
+	port->pacer.in_flight += takes_place(query);
 	transmit(core, query);
 	return query;
 }
@@ -68,7 +73,7 @@ struct query *query_start(struct core *core, struct port *port, enum query_style
 static void unlist(struct query *query)
 {
 	TAILQ_REMOVE(&query->port->queries, query, entry);
-	query->port->pacer.in_flight -= query->style == QUERY_PACED;
+	query->port->pacer.in_flight -= takes_place(query);
 }
 
 void query_cancel(struct query *query)
@@ -101,7 +106,7 @@ static usec resend_time(const struct query *query)
 	const struct pacer *pacer = &query->port->pacer;
 	bool overtaken = pacer->answered_up_to >= query->sent_at[query->tries - 1];
 
-	return query->resend_at + (query->style == QUERY_PACED && !overtaken ? QUEUE_ALLOWANCE : 0);
+	return query->resend_at + (takes_place(query) && !overtaken ? QUEUE_ALLOWANCE : 0);
 }
 
 void queries_run(struct core *core, struct port *port)
@@ -111,7 +116,7 @@ void queries_run(struct core *core, struct port *port)
 	TAILQ_FOREACH(query, &port->queries, entry) {
 		if (!core_is_due(core, resend_time(query)))
 			continue;
-		if (query->tries == QUERY_TRIES_MAX ||
+		if (query->tries == QUERY_TRIES_MAX || query->style == QUERY_ONCE ||
 		    core->now >= query->sent_at[0] + GIVE_UP_AFTER)
 			break;
 		transmit(core, query);

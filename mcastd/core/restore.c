@@ -1,4 +1,5 @@
-/* Brings back the memberships of an earlier run. */
+#include "mcastd/core/restore.h"
+
 #include "mcastd/core/jobs/assigned.h"
 #include "mcastd/core/member/apply.h"
 #include "mcastd/core/member/history.h"
@@ -20,33 +21,26 @@ static struct membership_key key_of(struct interface *interface,
 					stored->is_job_assigned };
 }
 
-/* Two interfaces can share a port and a partition: the one where the group is held comes first. */
 static struct interface *find_place(const struct core *core, const struct stored_membership *stored)
 {
-	struct interface *interface, *any = NULL;
+	struct interface *interface;
 
-	TAILQ_FOREACH(interface, &core->interfaces, entry) {
-		struct membership_key key = key_of(interface, stored);
-
-		if (!is_place_of(interface, stored))
-			continue;
-		if (member_find(core, &key))
-			return interface;
-		any = interface;
-	}
-	return any;
+	TAILQ_FOREACH_REVERSE(interface, &core->interfaces, interface_list, entry)
+		if (is_place_of(interface, stored))
+			break;
+	return interface;
 }
 
-/* The holds of an assigned MGID are now on another port, or on none: it cannot be joined there. */
-static void mark_lost(struct core *core, const struct gid *mgid)
+static struct history history_of(const struct stored_membership *stored)
 {
-	FOR_EACH_MEMBER(member, core) {
-		if (!member->holds || member->is_stored || !gid_equal(&member->key.mgid, mgid))
-			continue;
-		member_change(core, member, EVENT_MARKED_LOST);
-		member_store(core, member);
-		member_review(core, member);
-	}
+	return (struct history){
+		.attachment = { .mlid = stored->mlid, .mtu = stored->mtu, .rate = stored->rate },
+		.fingerprint = stored->fingerprint,
+		.generation = stored->generation,
+		.wanted_for = stored->port_guid ? mgid_hash(&stored->mgid) : 0,
+		.wanted_mlid = stored->mlid,
+		.confirmed_mlid = stored->mlid,
+	};
 }
 
 static void restore_member(struct core *core, struct interface *interface,
@@ -54,15 +48,14 @@ static void restore_member(struct core *core, struct interface *interface,
 {
 	struct membership_key key = key_of(interface, stored);
 	struct membership *member = member_get(core, &key);
-	struct history *history = &member->history;
 
-	member->is_stored = true;
-	history->generation = stored->generation;
-	history->fingerprint = stored->fingerprint;
-	history->confirmed_mlid = history->attachment.mlid = stored->mlid;
-	history->attachment.mtu = stored->mtu;
-	history->attachment.rate = stored->rate;
-	history_want_mlid(member, stored->mlid);
+	member->is_stored = member->is_written = true;
+	member->history = history_of(stored);
+	/* A Set or a join may have been in flight. */
+	if (member_is_perishable(member) &&
+	    (stored->is_owner ||
+	     !gid_is_zero(stored->is_job_assigned ? &stored->assigned_mgid : &stored->mgid)))
+		strays_suspect(core, interface);
 	member_change(core, member, stored->send_only ? EVENT_AS_SEND_ONLY : EVENT_AS_FULL);
 	if (stored->is_job_assigned) {
 		assignment_restore(core, assignment_get(core, member), stored);
@@ -74,7 +67,26 @@ static void restore_member(struct core *core, struct interface *interface,
 	member_review(core, member);
 }
 
-static void restore(struct core *core, const struct stored_membership *stored)
+/* Two interfaces can share a port and a partition, and both may hold the group. */
+static bool restore_where_held(struct core *core, const struct stored_membership *stored)
+{
+	struct interface *interface;
+	bool is_held = false;
+
+	TAILQ_FOREACH(interface, &core->interfaces, entry) {
+		struct membership_key key = key_of(interface, stored);
+		const struct membership *member =
+			is_place_of(interface, stored) ? member_find(core, &key) : NULL;
+
+		if (member && member->holds) {
+			restore_member(core, interface, stored);
+			is_held = true;
+		}
+	}
+	return is_held;
+}
+
+static void restore_unheld(struct core *core, const struct stored_membership *stored)
 {
 	struct interface *interface = find_place(core, stored);
 
@@ -82,26 +94,108 @@ static void restore(struct core *core, const struct stored_membership *stored)
 		strays_suspect(core, interface);
 	} else if (interface) {
 		restore_member(core, interface, stored);
-	} else {
+	} else if (stored->port_guid) {
 		core->lost_link_assigned |= mgid_is_link_assigned(&stored->mgid) ||
 					    mgid_is_link_assigned(&stored->assigned_mgid);
-		if (mgid_is_assigned(&stored->mgid) && (stored->lost || stored->generation))
-			mark_lost(core, &stored->mgid);
+		core->unplaced = grow(core->unplaced, core->unplaced_count, sizeof(*stored));
+		core->unplaced[core->unplaced_count] = *stored;
+		core->unplaced[core->unplaced_count++].generation =
+			0; /* that went with the holds */
+	}
+}
+
+static void hand_over(struct core *core, struct membership *member,
+		      const struct stored_membership *stored)
+{
+	struct history history = history_of(stored);
+
+	/* An assigned MGID does not survive a move. */
+	if (!stored->is_job_assigned && member_is_perishable(member) && !member->is_stored)
+		member_change(core, member, EVENT_MARKED_LOST);
+	if (member->is_stored)
+		history_merge(&member->history, &history, false);
+	else
+		history_inherit(member, &history);
+	member_store(core, member);
+	member_review(core, member);
+}
+
+/* Its holds, or some of them, may have gone to another interface, or be waiting for one. */
+static void follow_holds(struct core *core, const struct stored_membership *stored, bool is_held)
+{
+	struct mgid_meaning meaning = mgid_decode(&stored->mgid);
+	struct interface *interface;
+
+	TAILQ_FOREACH(interface, &core->interfaces, entry) {
+		struct membership_key key = key_of(interface, stored);
+		struct membership *member;
+
+		if (meaning.has_address && !stored->is_job_assigned)
+			key.mgid =
+				mgid_map(&meaning.address, stored->space, &interface->link.mapping);
+		member = member_find(core, &key);
+		if (member && member->holds && !(is_held && member->is_stored))
+			hand_over(core, member, stored);
 	}
 }
 
 void core_restore(struct core *core, const struct stored_membership *stored, size_t count)
 {
+	bool *is_held = allocate(count, sizeof(*is_held));
+
 	for (size_t i = 0; i < count; i++)
-		restore(core, &stored[i]);
+		is_held[i] = restore_where_held(core, &stored[i]);
+	for (size_t i = 0; i < count; i++) {
+		if (stored[i].generation || (stored[i].lost && !stored[i].port_guid))
+			follow_holds(core, &stored[i], is_held[i]);
+		if (!is_held[i])
+			restore_unheld(core, &stored[i]);
+	}
+	free(is_held);
+}
+
+static void make_debt(struct core *core, struct interface *interface,
+		      const struct stored_membership *stored)
+{
+	struct membership_key own = key_of(interface, stored);
+	struct membership_key key = { interface,
+				      stored->is_job_assigned ? stored->assigned_mgid
+							      : stored->mgid,
+				      stored->space, false };
+	struct membership *member = member_find(core, &own);
+
+	core->actions->store(core->context, stored, true);
+	if (member && member->is_stored)
+		member_store(core, member);
+	if (!gid_is_zero(&key.mgid))
+		member_owe(core, &key, stored->send_only);
+	else if (stored->is_owner || !stored->is_job_assigned)
+		strays_suspect(core, interface);
+}
+
+void restore_unplaced(struct core *core)
+{
+	size_t kept = 0;
+
+	for (size_t i = 0; i < core->unplaced_count; i++) {
+		struct interface *interface = find_place(core, &core->unplaced[i]);
+
+		if (interface)
+			make_debt(core, interface, &core->unplaced[i]);
+		else
+			core->unplaced[kept++] = core->unplaced[i];
+	}
+	core->unplaced_count = kept;
 }
 
 void core_visit_stored(const struct core *core, stored_visitor *visit, void *context)
 {
 	const struct interface *interface;
 
+	for (size_t i = 0; i < core->unplaced_count; i++)
+		visit(&core->unplaced[i], context);
 	FOR_EACH_MEMBER(member, core) {
-		struct stored_membership stored = member_to_store(member);
+		struct stored_membership stored = member_to_store(core, member);
 
 		if (member->is_stored)
 			visit(&stored, context);

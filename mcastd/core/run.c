@@ -43,6 +43,7 @@ void core_free(struct core *core)
 	members_free(core);
 	interfaces_free(core);
 	ports_free(core);
+	free(core->unplaced);
 	free(core);
 }
 
@@ -56,7 +57,7 @@ bool core_lost_link_assigned(const struct core *core)
 	return core->lost_link_assigned;
 }
 
-bool core_has_news(const struct core *core)
+bool core_has_asked(const struct core *core)
 {
 	return core->last_query != core->last_query_in_run;
 }

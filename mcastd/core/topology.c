@@ -9,6 +9,7 @@
 #include "mcastd/core/member/table.h"
 #include "mcastd/core/places.h"
 #include "mcastd/core/query.h"
+#include "mcastd/core/restore.h"
 #include "mcastd/core/sa/audit.h"
 #include "mcastd/core/sa/readiness.h"
 #include "mcastd/core/sa/table.h"
@@ -41,6 +42,7 @@ static void port_reset(struct core *core, struct port *port)
 	table_drop(port);
 	pacer_restart(&port->pacer);
 	port->heard_at = 0;
+	port->was_reset = true;
 	TAILQ_FOREACH(interface, &core->interfaces, entry)
 		if (interface->port == port)
 			interface_reset(core, interface);
@@ -203,6 +205,7 @@ void core_set_topology(struct core *core, const struct topology *topology)
 		if (interface->link.index)
 			interface_refresh(core, interface);
 	selections_update(core);
+	restore_unplaced(core);
 	if (review_all)
 		FOR_EACH_MEMBER(member, core)
 			member_review(core, member);

@@ -1,5 +1,7 @@
 #include "mcastd/edge/adapter.h"
 
+#include "mcastd/log.h"
+
 #include <endian.h>
 #include <errno.h>
 #include <fcntl.h>
@@ -28,17 +30,31 @@ static enum port_state state_of(enum ibv_port_state state)
 	return state == IBV_PORT_INIT || state == IBV_PORT_ARMED ? PORT_INIT : PORT_DOWN;
 }
 
+/* A table that cannot be read is not an empty one: the last one stands. */
 static void read_pkeys(struct adapter *adapter, struct port_facts *facts, size_t count)
 {
-	free(facts->pkeys);
-	facts->pkeys = allocate(count, sizeof(*facts->pkeys));
-	facts->pkey_count = count;
+	uint16_t *pkeys = allocate(count, sizeof(*pkeys));
+
 	for (size_t i = 0; i < count; i++) {
 		__be16 pkey = 0;
 
-		ibv_query_pkey(adapter->verbs, facts->number, (int)i, &pkey);
-		facts->pkeys[i] = be16toh(pkey);
+		errno = 0;
+		if (ibv_query_pkey(adapter->verbs, facts->number, (int)i, &pkey)) {
+			int error = errno ? errno : EIO;
+
+			if (!facts->pkey_error)
+				log_warning("cannot read the P_Key table of %s:%u: %s",
+					    facts->device, facts->number, strerror(error));
+			facts->pkey_error = error;
+			free(pkeys);
+			return;
+		}
+		pkeys[i] = be16toh(pkey);
 	}
+	free(facts->pkeys);
+	facts->pkeys = pkeys;
+	facts->pkey_count = count;
+	facts->pkey_error = 0;
 }
 
 /* An interface that is down has no GIDs, so its entry stays until the place is needed. */
@@ -101,7 +117,7 @@ static void read_port(struct adapter *adapter, struct adapter_port *port, bool w
 		facts->state = PORT_DOWN;
 		return;
 	}
-	with_tables |= facts->state != state_of(attributes.state);
+	with_tables |= facts->pkey_error || facts->state != state_of(attributes.state);
 	facts->is_roce = attributes.link_layer == IBV_LINK_LAYER_ETHERNET;
 	facts->state = state_of(attributes.state);
 	facts->lid = attributes.lid;

@@ -6,6 +6,7 @@
 #include "mcastd/log.h"
 
 #include <errno.h>
+#include <poll.h>
 
 /* udev may take this long to make a new adapter's files accessible. */
 #define SETTLING (20 * SECOND)
@@ -28,6 +29,7 @@ struct host {
 	uint32_t last_port_id;
 	uint64_t links_hash;
 	bool is_incomplete; /* an interface has no port, or a port no umad */
+	bool has_unread_pkeys;
 	usec changed_at, looked_at, look_at, read_links_at;
 	int open_error; /* the last one logged */
 };
@@ -81,13 +83,14 @@ static void tell_core(struct host *host)
 	struct adapter *adapter;
 	size_t port_count = 0;
 
-	host->is_incomplete = false;
+	host->is_incomplete = host->has_unread_pkeys = false;
 	links_visit(host->links, add_link, &sweep);
 	TAILQ_FOREACH(adapter, &host->adapters, entry)
 		FOR_EACH_PORT(port, adapter) {
 			ports = grow(ports, port_count, sizeof(*ports));
 			ports[port_count++] = port->facts;
 			host->is_incomplete |= port->facts.umad_error;
+			host->has_unread_pkeys |= port->facts.pkey_error;
 		}
 	core_set_topology(host->core,
 			  &(struct topology){ ports, port_count, sweep.links, sweep.link_count });
@@ -276,12 +279,27 @@ void host_plan(struct host *host)
 	usec now = host->loop->now, calm = now - host->changed_at;
 
 	if (!waiting[REASON_NO_INTERFACE] && !waiting[REASON_PORT_DOWN] && !waiting[REASON_NO_SM] &&
-	    !(host->is_incomplete && calm < SETTLING))
+	    !host->has_unread_pkeys && !(host->is_incomplete && calm < SETTLING))
 		host->look_at = 0;
 	else if (!host->look_at)
 		host->look_at = now + clamp(calm / 2, LOOK_FIRST, LOOK_LAST);
 	if (host->look_at)
 		loop_wake_at(host->loop, host->look_at);
+}
+
+static bool is_readable(int fd)
+{
+	return poll(&(struct pollfd){ .fd = fd, .events = POLLIN }, 1, 0) != 0;
+}
+
+bool host_has_news(const struct host *host)
+{
+	const struct adapter *adapter;
+
+	TAILQ_FOREACH(adapter, &host->adapters, entry)
+		if (is_readable(adapter->verbs->async_fd))
+			return true;
+	return host->read_links_at || is_readable(links_fd(host->links));
 }
 
 void host_ask_sa(struct host *host, uint32_t port_id, uint32_t tid,
@@ -295,14 +313,32 @@ void host_ask_sa(struct host *host, uint32_t port_id, uint32_t tid,
 				sa_line_queue(port->sa_line, tid, request);
 }
 
+/* Returns whether the port's facts have changed. */
+static bool send_on(struct adapter_port *port)
+{
+	struct port_facts *facts = &port->facts;
+	int before = facts->send_error;
+
+	if (port->sa_line)
+		sa_line_send(port->sa_line, &facts->send_error);
+	if (facts->send_error && !before)
+		log_warning("cannot send to the SA through umad on %s:%u: %s", facts->device,
+			    facts->number, strerror(facts->send_error));
+	return facts->send_error != before;
+}
+
 void host_send(struct host *host)
 {
 	struct adapter *adapter;
+	bool has_changed = false;
 
 	TAILQ_FOREACH(adapter, &host->adapters, entry)
 		FOR_EACH_PORT(port, adapter)
-			if (port->sa_line)
-				sa_line_send(port->sa_line);
+			has_changed |= send_on(port);
+	if (has_changed) {
+		tell_core(host);
+		loop_wake_at(host->loop, host->loop->now);
+	}
 }
 
 struct host *host_open(struct loop *loop, struct core *core, struct responder *responder,

@@ -18,3 +18,6 @@ void host_plan(struct host *host);
 
 void host_ask_sa(struct host *host, uint32_t port_id, uint32_t tid,
 		 const struct sa_request *request);
+
+/* Whether events are unread, or interfaces are about to be read again. */
+bool host_has_news(const struct host *host);

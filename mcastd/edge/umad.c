@@ -131,8 +131,8 @@ static void address_to_sa(const struct port_facts *port, void *umad)
 	umad_set_grh(umad, &route);
 }
 
-/* A request that cannot be sent is as good as lost, and the core treats it so. */
-void sa_line_send(struct sa_line *line)
+/* A request that cannot be sent is as good as lost, so the core sends it again. */
+void sa_line_send(struct sa_line *line, int *error)
 {
 	gather_run(line->loop, &line->replies);
 	while (buffer_length(&line->outbox)) {
@@ -141,6 +141,10 @@ void sa_line_send(struct sa_line *line)
 		address_to_sa(line->port, umad);
 		memcpy(umad_get_mad(umad), line->outbox.data + line->outbox.start, MAD_SIZE);
 		buffer_consume(&line->outbox, MAD_SIZE);
-		umad_send(line->handle, line->agent, umad, MAD_SIZE, KERNEL_TIMEOUT_MS, 0);
+		errno = 0;
+		*error = umad_send(line->handle, line->agent, umad, MAD_SIZE, KERNEL_TIMEOUT_MS,
+				   0) < 0
+				 ? (errno ? errno : EIO)
+				 : 0;
 	}
 }

@@ -12,4 +12,6 @@ struct sa_line *sa_line_open(struct loop *loop, struct core *core, const struct 
 void sa_line_close(struct sa_line *line);
 
 void sa_line_queue(struct sa_line *line, uint32_t tid, const struct sa_request *request);
-void sa_line_send(struct sa_line *line);
+
+/* If anything was queued, ERROR becomes 0 or the errno of the last request. */
+void sa_line_send(struct sa_line *line, int *error);

@@ -102,7 +102,8 @@ static void fall_behind(struct journal *journal)
 	int error = errno;
 
 	if (!journal->retry_at)
-		log_error("cannot write %s: %m; requests that change holds will fail",
+		log_error("cannot write %s: %m; requests that change holds will fail, and new "
+			  "groups get no MLID of our choice",
 			  journal->path);
 	if (journal->fd >= 0) {
 		if (ftruncate(journal->fd, (off_t)journal->size))
@@ -154,15 +155,22 @@ void journal_note_membership(struct journal *journal, const struct stored_member
 		saved_write_group(&journal->pending, stored, is_gone);
 }
 
+bool journal_write(struct journal *journal)
+{
+	if (!journal)
+		return true;
+	if (journal->fd < 0 ? journal->retry_at <= journal->loop->now
+			    : buffer_length(&journal->pending) > 0)
+		flush(journal);
+	return journal->fd >= 0;
+}
+
 void journal_run(struct journal *journal)
 {
 	/* A rewrite is a long turn, so it waits for a calm moment if it can. */
 	size_t limit = (journal->rewritten_size + SLACK) * (core_is_busy(journal->core) ? 64 : 2);
 
-	if (journal->fd < 0 ? journal->retry_at <= journal->loop->now
-			    : buffer_length(&journal->pending) > 0)
-		flush(journal);
-	if (journal->fd < 0)
+	if (!journal_write(journal))
 		loop_is_due(journal->loop, journal->retry_at);
 	else if (journal->size > limit && !rewrite(journal))
 		journal->rewritten_size = journal->size;

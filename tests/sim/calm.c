@@ -19,12 +19,12 @@ static bool was_contested(const struct sight *before)
 	return group && (group->asked_mlid == before->mlid || !keeps_mlids(group->creator));
 }
 
-/* An owner that has to take a new group makes the SA count, but a follower leaves no such trace. */
+/* A follower that finds its MLID taken leaves no trace at the SA. */
 static bool may_change(const struct user *user, const struct sight *before)
 {
 	if (user->address.kind == ADDRESS_MGID)
 		return true;
-	if (user->terms.job && !user->owns_job)
+	if (user->terms.job)
 		FOR_EACH_IN(group, world.sa.groups, world.sa.group_count)
 			if (group->record.mlid == before->mlid &&
 			    !gid_equal(&group->record.mgid, &before->mgid))

@@ -3,26 +3,18 @@
 
 #define IDLE_FOR (25 * SECOND)
 
-/* The job's group, if exactly one node has it as its owner. */
+/* The job's group, if exactly one port publishes it. */
 static const struct sa_group *group_of_sole_owner(const struct user *follower)
 {
 	const struct sa_group *group = NULL;
 	size_t owners = 0;
 
-	FOR_EACH_NODE(node) {
-		bool is_owner = false;
-
-		FOR_EACH_USER(user, node) {
-			struct sight sight = daemon_see(user);
-
-			if (user->owns_job && sight.is_up &&
-			    !address_compare(&user->address, &follower->address)) {
-				is_owner = true;
-				group = sa_find(&sight.mgid);
-			}
+	FOR_EACH_IN(service, world.sa.services, world.sa.service_count)
+		if (service->expires_at > now &&
+		    gid_equal(&service->record.name, &follower->address.value)) {
+			group = sa_find(&service->record.mgid);
+			owners++;
 		}
-		owners += is_owner;
-	}
 	return owners == 1 ? group : NULL;
 }
 
@@ -34,7 +26,8 @@ static bool must_be_joined(const struct node *node, const struct user *user)
 		return false;
 	if (user->terms.job) {
 		owners = group_of_sole_owner(user);
-		return user->owns_job || (owners && !kernel_is_misled(node, owners));
+		return user->terms.job == JOB_ASSIGNED ||
+		       (owners && !kernel_is_misled(node, owners));
 	}
 	if (user->address.kind == ADDRESS_MGID)
 		return daemon_see(user).state != STATE_LOST ||

@@ -32,6 +32,9 @@ void check_set(struct node *node, const struct sa_request *request)
 {
 	struct sent_set *set = find_set(node, &request->group.mgid);
 
+	if (!set && !disk_has(node, request))
+		violation(node, "a Set of %s goes out before it is saved",
+			  gid_format(&request->group.mgid).text);
 	if (!set || set->at + SET_LIFE < now)
 		count_request(node);
 	if (!set)
@@ -79,7 +82,7 @@ void check_join(struct node *node, const struct gid *mgid, int link_index)
 {
 	count_request(node);
 	check_not_blind(node, mgid);
-	if (world.is_calm && keeps_mlids(node) && !kernel_held(node, mgid, OWNER_LAST_DAEMON))
+	if (world.is_calm && keeps_mlids(node))
 		check_sets_came_first(node, mgid, link_index);
 }
 

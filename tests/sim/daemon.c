@@ -29,6 +29,7 @@ static int join(void *context, const struct link_facts *link, void **edge,
 	TRACE(context, " join %s state %u", gid_format(mgid).text, request.join_state);
 	if (*ticket)
 		violation(context, "a join overwrites a ticket");
+	((struct node *)context)->acted_at = now;
 	check_join(context, mgid, link->index);
 	check_tree_join(context, mgid);
 	*ticket = kernel_join(context, OWNER_DAEMON, order->member, &request);
@@ -68,27 +69,11 @@ static void ask_sa(void *context, uint32_t port_id, uint32_t tid, const struct s
 	wire_send(node, node->daemon_run, tid, request);
 }
 
-static bool is_same_key(const struct stored_membership *a, const struct stored_membership *b)
+static bool has_news(void *context)
 {
-	return a->port_guid == b->port_guid && a->pkey == b->pkey && a->space == b->space &&
-	       gid_equal(&a->mgid, &b->mgid) && a->is_job_assigned == b->is_job_assigned;
-}
+	const struct node *node = context;
 
-static void store(void *context, const struct stored_membership *stored, bool is_gone)
-{
-	struct node *node = context;
-
-	FOR_EACH_IN(saved, node->saved, node->saved_count)
-		if (is_same_key(saved, stored))
-			*saved = node->saved[--node->saved_count];
-	if (!is_gone)
-		node->saved[node->saved_count++] = *stored;
-}
-
-static bool store_holder(void *context, const struct holder *holder, struct cause *cause)
-{
-	(void)context, (void)holder, (void)cause;
-	return true;
+	return node->notices;
 }
 
 static void note(void *context, enum note kind, const char *text)
@@ -105,11 +90,13 @@ static const struct core_actions actions = {
 	.join = join,
 	.leave = leave,
 	.ask_sa = ask_sa,
-	.store = store,
-	.store_holder = store_holder,
+	.store = disk_store,
+	.write_stored = disk_write,
+	.has_news = has_news,
+	.store_holder = disk_store_holder,
 };
 
-static struct core *enter(struct node *node)
+struct core *daemon_enter(struct node *node)
 {
 	core_set_time(node->core, now);
 	return node->core;
@@ -131,8 +118,9 @@ void daemon_run(struct node *node)
 {
 	usec wake_at;
 
+	users_decide(node);
 	node->requests_in_turn = 0;
-	wake_at = core_run(enter(node));
+	wake_at = core_run(daemon_enter(node));
 	if (wake_at <= now)
 		violation(node, "the core asks to be woken in the past");
 	else if (wake_at != NEVER && wake_at != node->wake_at)
@@ -160,7 +148,7 @@ static void set_topology(struct node *node)
 	FOR_EACH_IN(link, node->links, LINKS)
 		if (link->facts.index)
 			links[topology.link_count++] = link->facts;
-	core_set_topology(enter(node), &topology);
+	core_set_topology(daemon_enter(node), &topology);
 }
 
 static void take_notice(void *subject, uint64_t reset_port_id)
@@ -168,6 +156,8 @@ static void take_notice(void *subject, uint64_t reset_port_id)
 	struct node *node = subject;
 
 	TRACE(node, " told of the topology%s", reset_port_id ? " and a reset" : "");
+	node->notices--;
+	node->rearrangements += !reset_port_id;
 	set_topology(node);
 	if (reset_port_id)
 		core_port_reset(node->core, (uint32_t)reset_port_id);
@@ -178,6 +168,7 @@ static void take_notice(void *subject, uint64_t reset_port_id)
 
 void daemon_notify(struct node *node, bool port_was_reset)
 {
+	node->notices++;
 	schedule(now + some_delay(), take_notice, node, port_was_reset ? node->port.id : 0);
 }
 
@@ -197,9 +188,9 @@ static void take_event(void *subject, uint64_t serial_and_error)
 	ticket->failure_was_read = error;
 	node->answers += !error;
 	if (error)
-		core_join_error(enter(node), ticket->member, ticket, error);
+		core_join_error(daemon_enter(node), ticket->member, ticket, error);
 	else
-		core_joined(enter(node), ticket->member, ticket, &record, 0);
+		core_joined(daemon_enter(node), ticket->member, ticket, &record, 0);
 	daemon_run(node);
 }
 
@@ -219,58 +210,8 @@ void daemon_take_reply(const struct packet *packet)
 	if (packet->daemon_run != node->daemon_run)
 		return;
 	node->answers++;
-	core_sa_reply(enter(node), packet->port_id, packet->tid, &packet->reply);
+	core_sa_reply(daemon_enter(node), packet->port_id, packet->tid, &packet->reply);
 	daemon_run(node);
-}
-
-struct name {
-	char text[16];
-};
-
-static struct identity identity_of(const struct user *user, struct name *name)
-{
-	snprintf(name->text, sizeof(name->text), "%d", user->pid);
-	return (struct identity){ .kind = user->from_config ? HOLDER_CONFIG : HOLDER_JOB,
-				  .name = name->text };
-}
-
-static void hold_firmly(struct node *node, struct user *user)
-{
-	struct hold_run run = { user->terms, { user->address, 1 }, 0 };
-	struct name name;
-	struct identity who = identity_of(user, &name);
-
-	core_restore_holder(enter(node), &who, 0, user->expires_at, &run, 1);
-	user->hold = holder_view(core_find_holder(node->core, &who)).first_hold;
-}
-
-static void hold_by_request(struct node *node, struct user *user)
-{
-	struct name name;
-	struct identity who = identity_of(user, &name);
-	struct request *request = request_begin(enter(node), &who);
-	struct cause cause;
-
-	request_add(request, &user->terms, &(struct range){ user->address, 1 });
-	request_hold(request, &cause);
-	request_commit(request, user->expires_at, &cause);
-	user->hold = request_peek(request, 0);
-	request_settle_next(request, true);
-	request_end(request);
-}
-
-void daemon_add(struct node *node, struct user *user)
-{
-	(user->from_config ? hold_firmly : hold_by_request)(node, user);
-	FOR_EACH_USER(other, node)
-		if (other->terms.job && !address_compare(&other->address, &user->address))
-			other->owns_job = user->owns_job =
-				other->owns_job || user->terms.job == JOB_ASSIGNED;
-}
-
-const struct hold *daemon_hold(const struct user *user)
-{
-	return user->pid && user->expires_at > now ? user->hold : NULL;
 }
 
 struct sight daemon_see(const struct user *user)
@@ -294,62 +235,16 @@ struct sight daemon_see(const struct user *user)
 	};
 }
 
-void daemon_drop(struct node *node, struct user *user)
-{
-	struct name name;
-	struct identity who = identity_of(user, &name);
-	struct cause cause;
-	size_t dropped;
-
-	if (daemon_hold(user))
-		core_drop_holds(enter(node), &who, NULL, NULL, &dropped, &cause);
-	user->pid = 0;
-}
-
-static bool has_interface_for(const struct node *node, const struct stored_membership *stored)
-{
-	FOR_EACH_IN(link, node->links, LINKS)
-		if (link->facts.index && link->facts.mapping.pkey == stored->pkey)
-			return true;
-	return false;
-}
-
-static void restore(struct node *node)
-{
-	size_t count = node->saved_count;
-	struct stored_membership *stored_list = allocate(count, sizeof(*stored_list));
-
-	memcpy(stored_list, node->saved, count * sizeof(*stored_list));
-	node->saved_count = 0;
-	FOR_EACH_IN(stored, stored_list, count) {
-		if (stored->port_guid && has_interface_for(node, stored)) {
-			node->saved[node->saved_count++] = *stored;
-			continue;
-		}
-		/* Its interface went while no daemon could act on that. */
-		excuse(node, stored->is_job_assigned ? &stored->assigned_mgid : &stored->mgid);
-		FOR_EACH_IN(member, world.sa.groups, world.sa.group_count)
-			if (gid_is_zero(stored->is_job_assigned ? &stored->assigned_mgid
-								: &stored->mgid) &&
-			    mgid_is_assigned(&member->record.mgid))
-				excuse(node, &member->record.mgid);
-	}
-	core_restore(node->core, stored_list, count);
-	free(stored_list);
-}
-
 void daemon_start(struct node *node)
 {
 	node->daemon_run++;
 	node->started_at = now;
 	conduct_restart(node);
 	node->core = core_new(&actions, node, pick(UINT32_MAX));
-	core_set_settings(enter(node), &node->settings);
+	core_set_settings(daemon_enter(node), &node->settings);
 	set_topology(node);
-	FOR_EACH_IN(user, node->users, USERS_MAX)
-		if (daemon_hold(user))
-			hold_firmly(node, user);
-	restore(node);
+	users_restore(node);
+	disk_restore(node);
 	node->view_count = node->traced_count = 0;
 	node->watcher = cursor_open(node->core, true);
 	daemon_run(node);
@@ -357,8 +252,11 @@ void daemon_start(struct node *node)
 
 void daemon_stop(struct node *node, bool keep_tickets)
 {
+	users_hang_up(node);
+	disk_set_full(node, false);
 	cursor_close(node->core, node->watcher);
 	core_free(node->core);
+	node->core = NULL;
 	FOR_EACH_IN(ticket, node->tickets, node->ticket_count)
 		if (ticket->owner == OWNER_DAEMON)
 			ticket->owner = OWNER_LAST_DAEMON;

@@ -95,7 +95,7 @@ static void drop_everything(void)
 	TRACE(NULL, "STEP every hold is dropped");
 	FOR_EACH_NODE(node) {
 		FOR_EACH_IN(user, node->users, USERS_MAX)
-			daemon_drop(node, user);
+			user_drop(node, user);
 		kernel_leave_all(node, OWNER_OTHER_PROGRAM);
 		daemon_run(node);
 	}

@@ -67,6 +67,7 @@ static void flush_link(struct node *node, struct link *link)
 void host_link_changed(struct node *node, struct link *link)
 {
 	flush_link(node, link);
+	node->rearrangements++;
 	daemon_notify(node, false);
 }
 

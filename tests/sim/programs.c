@@ -20,10 +20,10 @@ static uint64_t birth_of(const struct user *user)
 }
 
 /* A job's new group may get the old one's values, and a hold may move to a group with a history. */
-static bool may_rise_unchanged(const struct user *user, const struct sight *sight)
+static bool may_rise_unchanged(const struct node *node, const struct user *user)
 {
 	return (user->terms.job && birth_of(user) != user->birth) ||
-	       user->attached.link_index != sight->link_index;
+	       user->rearrangements != node->rearrangements;
 }
 
 static void check_generation(const struct node *node, const struct user *user,
@@ -37,7 +37,7 @@ static void check_generation(const struct node *node, const struct user *user,
 	else if (sight->generation == had->generation && !is_same_attachment(sight, had))
 		violation(node, "%s has changed, and its generation has not", name.text);
 	else if (sight->generation > had->generation && is_same_attachment(sight, had) &&
-		 !may_rise_unchanged(user, sight))
+		 !may_rise_unchanged(node, user))
 		violation(node, "the generation of %s rises for nothing", name.text);
 }
 
@@ -55,8 +55,6 @@ void programs_observe(struct node *node)
 		struct sight sight = daemon_see(user);
 
 		user->may_be_misled |= node->lost_silently;
-		if (sight.link_index != user->attached.link_index)
-			user->attached = (struct sight){ 0 };
 		if (!sight.is_up)
 			continue;
 		if (user->attached.is_up)
@@ -66,6 +64,7 @@ void programs_observe(struct node *node)
 		if (sight.generation != user->attached.generation) {
 			user->attached = sight;
 			user->birth = birth_of(user);
+			user->rearrangements = node->rearrangements;
 		}
 	}
 }

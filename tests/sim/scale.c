@@ -181,9 +181,18 @@ static void store(void *context, const struct stored_membership *stored, bool is
 	(void)context, (void)stored, (void)is_gone;
 }
 
-static const struct core_actions actions = {
-	.probe = probe, .join = join, .leave = leave, .ask_sa = ask_sa, .store = store
-};
+static bool write_stored(void *context)
+{
+	(void)context;
+	return true;
+}
+
+static const struct core_actions actions = { .write_stored = write_stored,
+					     .probe = probe,
+					     .join = join,
+					     .leave = leave,
+					     .ask_sa = ask_sa,
+					     .store = store };
 
 static void hold_groups(struct core *core)
 {

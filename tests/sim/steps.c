@@ -39,7 +39,7 @@ static void add_hold(struct node *node)
 {
 	struct user *user = &node->users[pick(USERS_MAX)];
 
-	if (daemon_hold(user))
+	if (user_hold(user))
 		return;
 	*user = (struct user){
 		.pid = (int)++world.last_serial,
@@ -60,7 +60,7 @@ static void add_hold(struct node *node)
 	      user->pid, address_format(&user->address).text, user->terms.interface,
 	      user->terms.pkey, user->terms.space, user->terms.job, user->terms.send_only,
 	      user->terms.require_full);
-	daemon_add(node, user);
+	user_add(node, user);
 	daemon_run(node);
 }
 
@@ -69,7 +69,7 @@ static void drop_hold(struct node *node)
 	struct user *user = &node->users[pick(USERS_MAX)];
 
 	TRACE(node, "hold %d is dropped", user->pid);
-	daemon_drop(node, user);
+	user_drop(node, user);
 	daemon_run(node);
 }
 
@@ -229,6 +229,11 @@ static void crash_daemon(struct node *node)
 	daemon_start(node);
 }
 
+static void toggle_disk(struct node *node)
+{
+	disk_set_full(node, !node->disk_is_full);
+}
+
 static void read_feed(struct node *node)
 {
 	watcher_read(node, 1 + pick(4));
@@ -261,6 +266,7 @@ static const struct step {
 	FAULT(2, toggle_adapter),
 	FAULT(7, change_pkeys),
 	FAULT(7, change_interface),
+	FAULT(2, toggle_disk),
 	FAULT(4, restart_daemon),
 	FAULT(3, crash_daemon),
 };
@@ -287,6 +293,7 @@ void end_faults(void)
 	world.loss = world.lateness = 0;
 	wake_sm(NULL, 0);
 	FOR_EACH_NODE(node) {
+		disk_set_full(node, false);
 		host_plug(node, true);
 		host_cable(node, true);
 	}

@@ -28,7 +28,7 @@
 
 #define FOR_EACH_USER(user, node) \
 	FOR_EACH_IN(user, (node)->users, USERS_MAX) \
-		if (daemon_hold(user))
+		if (user_hold(user))
 
 #define TRACE(...) (world.tracing ? trace(__VA_ARGS__) : (void)0)
 
@@ -133,13 +133,15 @@ struct user {
 	struct terms terms;
 	struct address address;
 	usec expires_at;
-	bool owns_job; /* some hold of its job on this node has been --assigned since it was made */
+	struct request *request; /* until it commits or aborts */
+	usec deadline, lasts_until;
 	bool may_be_misled; /* the SA forgot the port with no event while it had a hold by value */
 	unsigned identity; /* of the a01b group that it was first seen to be joined to */
 
 	/* The program attaches when the group is up, and again only when the generation changes. */
 	struct sight attached;
 	uint64_t birth;
+	unsigned rearrangements;
 };
 
 struct sent_set {
@@ -169,13 +171,15 @@ struct node {
 
 	struct core *core;
 	struct settings settings;
-	unsigned daemon_run;
+	unsigned daemon_run, notices;
 	usec wake_at;
 	usec acted_at, woke_in_vain_at;
 	bool has_old_tickets;
 	struct user users[USERS_MAX];
 	struct stored_membership saved[SLOTS];
 	size_t saved_count;
+	bool disk_is_full;
+	unsigned rearrangements; /* after which holds with different histories may share a group */
 	struct cursor *watcher;
 	struct sighting view[SLOTS];
 	size_t view_count;
@@ -275,10 +279,24 @@ void daemon_run(struct node *node);
 void daemon_notify(struct node *node, bool port_was_reset);
 void daemon_post_event(struct ticket *ticket, int error);
 void daemon_take_reply(const struct packet *packet);
-void daemon_add(struct node *node, struct user *user);
-void daemon_drop(struct node *node, struct user *user);
-const struct hold *daemon_hold(const struct user *user);
+struct core *daemon_enter(struct node *node);
 struct sight daemon_see(const struct user *user);
+
+/* users.c */
+void user_add(struct node *node, struct user *user);
+void user_drop(struct node *node, struct user *user);
+const struct hold *user_hold(const struct user *user);
+void users_decide(struct node *node);
+void users_hang_up(struct node *node);
+void users_restore(struct node *node);
+
+/* disk.c */
+void disk_store(void *context, const struct stored_membership *stored, bool is_gone);
+bool disk_write(void *context);
+bool disk_store_holder(void *context, const struct holder *holder, struct cause *cause);
+void disk_set_full(struct node *node, bool is_full);
+bool disk_has(const struct node *node, const struct sa_request *set);
+void disk_restore(struct node *node);
 
 /* watcher.c */
 void watcher_read(struct node *node, size_t limit);

@@ -84,9 +84,9 @@ static void start_history(struct core *core, struct membership *member,
 	bool was_lost = member->state.is_lost;
 
 	if (predecessor)
-		history_inherit(member, predecessor);
-	else
-		member->history.lost_at = 0;
+		history_inherit(member, &predecessor->history);
+	if (!predecessor || state_is_joined(&predecessor->state))
+		member->history.lost_at = predecessor ? core->now : 0;
 	if (member->assignment) {
 		if (predecessor)
 			assignment_inherit(member->assignment, predecessor->assignment);
@@ -116,12 +116,17 @@ static void attach(struct core *core, struct hold *hold, const struct membership
 	if (!member->holds) {
 		member->address = hold->address;
 		start_history(core, member, predecessor);
+	} else if (predecessor) {
+		history_merge(&member->history, &predecessor->history,
+			      state_is_joined(&member->state));
 	}
 	while (*end)
 		end = &(*end)->next_of_member;
 	*end = hold;
 	hold->next_of_member = NULL;
 	hold->member = member;
+	if (predecessor && (member->history.generation || member->state.is_lost))
+		member_store(core, member);
 	if (member->assignment && hold->selection->terms.job == JOB_ASSIGNED)
 		assignment_take_over(core, member->assignment);
 	holds_changed(core, member);

@@ -130,6 +130,10 @@ static enum job_request next_request(struct core *core, struct assignment *assig
 		return request_for_new_mgid(core, assignment);
 	if (assignment->stage == STAGE_LENT)
 		return is_check_due(core, assignment) ? JOB_CHECK : JOB_NO_REQUEST;
+	if (assignment->stage == STAGE_CLEARED && !member_write(core, assignment->member)) {
+		stage_lend(core, assignment); /* a join alone leaves nothing behind in a crash */
+		return JOB_NO_REQUEST;
+	}
 	if (assignment->stage == STAGE_LOST && (member->state.kernel || member->query))
 		return JOB_NO_REQUEST;
 	return requests[assignment->stage];
@@ -243,8 +247,6 @@ void assignment_restore(struct core *core, struct assignment *assignment,
 						      .pkey = stored->pkey };
 	if (stored->is_owner)
 		assignment->record.owner = member->key.interface->port->facts.gid;
-	if (gid_is_zero(&assignment->mgid) && stored->is_owner)
-		strays_suspect(core, member->key.interface); /* its Set may have been in flight */
 	if (!gid_is_zero(&assignment->mgid)) {
 		assignment->is_in_use = stored->generation && !stored->lost;
 		if (!stored->lost && stored->is_owner == assignment->is_owner)
@@ -350,13 +352,36 @@ struct membership *assignment_to_send(const struct core *core, const struct inte
 	return new_group ? new_group->member : NULL;
 }
 
+/* A new group, or a record that is new, would be left behind by a crash unless it is on the disk.
+ */
+static bool is_written(struct core *core, struct assignment *assignment, bool was_published)
+{
+	bool is_news = assignment->request == JOB_ASSIGN ||
+		       (assignment->request == JOB_PUBLISH && !was_published);
+	struct verdict verdict;
+
+	if (!is_news || core->actions->write_stored(core->context))
+		return true;
+	verdict = verdict_of(REASON_REFUSED,
+			     "the daemon cannot write its state file, and asks the SA for nothing "
+			     "that a crash would leave behind: see its log");
+	assignment->is_published = was_published;
+	if (assignment->request == JOB_PUBLISH)
+		stage_enter(core, assignment, STAGE_LENT);
+	stage_wait(core, assignment, &verdict);
+	return false;
+}
+
 void assignment_send(struct core *core, struct membership *member)
 {
 	struct assignment *assignment = member->assignment;
+	bool was_published = assignment->is_published;
 	struct sa_request request = prepare(core, assignment);
 
-	assignment->query = query_start(core, assignment->member->key.interface->port, QUERY_PACED,
-					&request, take_reply, assignment);
-	assignment->query->purpose = assignment->request;
+	if (is_written(core, assignment, was_published)) {
+		assignment->query = query_start(core, member->key.interface->port, QUERY_PACED,
+						&request, take_reply, assignment);
+		assignment->query->purpose = assignment->request;
+	}
 	set_request_due(core, assignment, JOB_NO_REQUEST);
 }

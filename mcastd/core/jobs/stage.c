@@ -35,10 +35,13 @@ void stage_enter(struct core *core, struct assignment *assignment, enum stage st
 
 void stage_lend(struct core *core, struct assignment *assignment)
 {
+	if (!gid_equal(&assignment->mgid, &assignment->record.mgid))
+		assignment->member->is_written = false;
 	assignment->mgid = assignment->record.mgid;
 	assignment->due_at = 0;
 	stage_enter(core, assignment, STAGE_LENT);
 	member_change(core, assignment->member, EVENT_LENT);
+	member_write(core, assignment->member);
 }
 
 /*

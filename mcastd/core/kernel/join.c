@@ -3,7 +3,6 @@
 #include "mcastd/core/member/apply.h"
 #include "mcastd/core/member/history.h"
 #include "mcastd/core/member/table.h"
-#include "mcastd/core/member/want.h"
 #include "mcastd/core/places.h"
 #include "mcastd/core/sa/failure.h"
 #include "mcastd/core/sa/readiness.h"
@@ -105,7 +104,7 @@ void core_joined(struct core *core, struct membership *member, const struct tick
 	history_adopt(member, &completed);
 	member->history.attachment.gid_index = gid_index;
 	member_change(core, member, must_check ? EVENT_JOINED_UNCHECKED : EVENT_JOINED);
-	if (!must_check && !member->assignment && member_is_wanted(core, member))
+	if (!must_check && !member->assignment)
 		member_change(core, member, EVENT_CONFIRMED);
 	member_review(core, member);
 }
@@ -116,8 +115,9 @@ void core_join_error(struct core *core, struct membership *member, const struct 
 	if (ticket == member->old_ticket) {
 		member_apply(core, member, EVENT_OLD_JOIN_LOST);
 	} else if (member->state.kernel != KERNEL_JOINING) {
-		readiness_distrust(member->key.interface);
-		member_apply(core, member, EVENT_LOSS);
+		member_change(core, member, EVENT_LOSS);
+		readiness_note_loss(member->key.interface);
+		member_review(core, member);
 	} else {
 		if (error == ETIMEDOUT)
 			pacer_unanswered(&member->key.interface->port->pacer);

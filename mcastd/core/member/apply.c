@@ -68,12 +68,14 @@ static void carry_out(struct core *core, struct membership *member, unsigned eff
 		member->query->is_outdated = true;
 	if (effects & EFFECT_NOTE_END)
 		core->lost_link_assigned |= now->is_guarded;
+	if (effects & EFFECT_CONFIRM && member->history.wanted_mlid != member->history.attachment.mlid)
+		effects |= EFFECT_UPDATE_STORED;
 	if (effects & EFFECT_CONFIRM && history_confirm(core, member)) {
 		effects |= EFFECT_STORE;
 		if (member->shown_state == STATE_JOINED)
 			feed_touch(core, member);
 	}
-	if (effects & EFFECT_STORE)
+	if (effects & EFFECT_STORE || (effects & EFFECT_UPDATE_STORED && member->is_stored))
 		member_store(core, member);
 	if (effects & EFFECT_PASS_DEBT)
 		pass_debt(core, member);
@@ -159,8 +161,15 @@ static void come_to_rest(struct core *core, struct membership *member,
 		return;
 	drop_ticket(core, &member->old_ticket);
 	core->lost_link_assigned |= now->is_guarded && !member->state.is_lost;
-	if (!member->holds && !member->state.debt)
+	if (member->holds)
+		return;
+	if (!member->state.debt) {
 		member_destroy(core, member);
+	} else if (member->history.generation) {
+		member->history.generation =
+			0; /* or a restart would look for holds to give it to */
+		member_store(core, member);
+	}
 }
 
 void member_review(struct core *core, struct membership *member)

@@ -14,15 +14,15 @@ void history_adopt(struct membership *member, const struct group_record *record)
 	attachment->rate = record->rate;
 }
 
-static uint32_t mgid_hash(const struct membership *member)
+uint32_t mgid_hash(const struct gid *mgid)
 {
-	return (uint32_t)hash_bytes(&member->key.mgid, sizeof(member->key.mgid));
+	return (uint32_t)hash_bytes(mgid, sizeof(*mgid));
 }
 
 void history_want_mlid(struct membership *member, uint16_t mlid)
 {
 	member->history.wanted_mlid = mlid;
-	member->history.wanted_for = mgid_hash(member);
+	member->history.wanted_for = mgid_hash(&member->key.mgid);
 }
 
 bool member_matches(const struct membership *member, const struct group_record *record,
@@ -32,21 +32,31 @@ bool member_matches(const struct membership *member, const struct group_record *
 	       (record->pkey | PKEY_FULL) == member->key.interface->link.mapping.pkey;
 }
 
-void history_inherit(struct membership *member, const struct membership *predecessor)
+void history_inherit(struct membership *member, const struct history *from)
 {
 	struct history *history = &member->history, own = *history;
 
-	*history = predecessor->history;
-	if (state_is_joined(&predecessor->state))
-		history->lost_at = NEVER; /* member_show has the time */
+	*history = *from;
 	if (state_is_member(&member->state) || own.wanted_mlid) {
 		history->wanted_mlid = own.wanted_mlid;
 		history->wanted_for = own.wanted_for;
 		history->attachment = own.attachment;
 	}
 	/* A stand-in only passes the MLID on. */
-	if (member->key.interface->link.index && history->wanted_for != mgid_hash(member))
+	if (member->key.interface->link.index && history->wanted_for &&
+	    history->wanted_for != mgid_hash(&member->key.mgid))
 		history->wanted_mlid = 0;
+}
+
+void history_merge(struct history *history, const struct history *from, bool is_joined)
+{
+	bool differs = history->fingerprint != from->fingerprint;
+
+	if (!from->generation || history->generation > from->generation)
+		return;
+	if (!is_joined)
+		history->fingerprint = history->generation && differs ? 0 : from->fingerprint;
+	history->generation = from->generation + (is_joined && differs);
 }
 
 static uint32_t fingerprint(const struct membership *member)

@@ -11,8 +11,12 @@ void history_want_mlid(struct membership *member, uint16_t mlid);
 bool member_matches(const struct membership *member, const struct group_record *record,
 		    uint16_t mlid);
 
-/* For its first hold, which PREDECESSOR had on another interface. */
-void history_inherit(struct membership *member, const struct membership *predecessor);
+/* For its first hold, which had the history FROM on another interface. */
+void history_inherit(struct membership *member, const struct history *from);
+
+/* For a later one: its program must see the generation rise, unless nothing changes for it. */
+void history_merge(struct history *history, const struct history *from, bool is_joined);
+uint32_t mgid_hash(const struct gid *mgid);
 
 /* The membership holds, with the attachment that was adopted. Returns whether that is a new one. */
 bool history_confirm(struct core *core, struct membership *member);

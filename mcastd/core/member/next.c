@@ -2,12 +2,10 @@
 
 static bool must_leave(const struct member_state *state, const struct circumstances *now)
 {
-	/* OpenSM leaks a group whose last full member stays on as send-only. */
-	bool turns_send_only = !now->wants_full && !state->send_only && !now->is_perishable;
 	bool cannot_be_repaired = state->listing == LISTING_MISSING && !now->uses_sa;
 
 	return !state_is_wanted(state, now) || state->kernel == KERNEL_MUST_REJOIN ||
-	       turns_send_only || cannot_be_repaired;
+	       state_turns_send_only(state, now) || cannot_be_repaired;
 }
 
 static enum event event_of_member(const struct member_state *state, const struct circumstances *now)
@@ -22,7 +20,7 @@ static enum event event_of_member(const struct member_state *state, const struct
 		return EVENT_WANTED_AGAIN;
 	if (state->listing == LISTING_MISSING || state->listing == LISTING_CHECK_DUE)
 		return EVENT_NONE;
-	if (now->wants_full && state->send_only)
+	if (state_turns_full(state, now))
 		return EVENT_UPGRADE;
 	return !state_is_joined(state) && !now->is_lent && !now->uses_sa ? EVENT_CONFIRMED
 									 : EVENT_NONE;
@@ -149,6 +147,8 @@ static struct next step_to_join(const struct member_state *state, const struct c
 static struct next step_to_pay_debt(const struct member_state *state,
 				    const struct circumstances *now)
 {
+	if (now->partition_is_dropped && !now->has_holds && state->retry == RETRY_SOON)
+		return just(STEP_PAUSE);
 	if (now->partition_is_dropped && !now->has_holds)
 		return now->can_ask ? ask(QUESTION_DELETE) : just(STEP_REST);
 	if (now->is_blocked)

@@ -113,7 +113,17 @@ static unsigned upgrade(struct member_state *state, const struct circumstances *
 	owe(state, now);
 	state->send_only = false;
 	state->set = SET_GRANTED;
-	return EFFECT_SET_TICKET_ASIDE;
+	return EFFECT_SET_TICKET_ASIDE | EFFECT_UPDATE_STORED;
+}
+
+/* What is about to be left or joined anew is not shown, and does not count as a generation. */
+static unsigned confirm(struct member_state *state, const struct circumstances *now)
+{
+	state->attempts = 0;
+	if (!state_is_wanted(state, now) || state_turns_full(state, now) || state_turns_send_only(state, now))
+		return unconfirm(state);
+	state->listing = LISTING_CONFIRMED;
+	return EFFECT_CONFIRM | EFFECT_CLEAR_VERDICT;
 }
 
 static unsigned unwant(struct member_state *state, const struct circumstances *now)
@@ -149,6 +159,9 @@ static unsigned apply_to_set(struct member_state *state, enum event event,
 	case EVENT_SET_NO_MLID_LEFT:
 		state->set = SET_NO_MLID_LEFT;
 		break;
+	case EVENT_SET_SKIPPED:
+		state->set = SET_UNANSWERED;
+		break;
 	default:
 		if (++state->attempts >= SILENT_SETS_MAX)
 			state->set = SET_UNANSWERED;
@@ -162,7 +175,7 @@ static unsigned apply_to_retry(struct member_state *state, enum event event)
 	case EVENT_PAUSE:
 		state->attempts++;
 		return retry_by(state, RETRY_SOON);
-	case EVENT_WAIT_FOR_SA:
+	case EVENT_WAIT_FOR_NEWS:
 		return retry_by(state, RETRY_SOON);
 	case EVENT_BACK_OFF:
 		return retry_by(state, RETRY_NEXT_ROUND);
@@ -203,6 +216,7 @@ static unsigned apply_to_debt(struct member_state *state, enum event event,
 		return 0;
 	default:
 		state->debt = DEBT_NONE;
+		state->guard = GUARD_UNSEEN;
 		return event == EVENT_DEBT_PASSED ? EFFECT_PASS_DEBT : 0;
 	}
 }
@@ -218,6 +232,7 @@ static unsigned apply_to_loan(struct member_state *state, enum event event)
 		return retry_by(state, RETRY_NONE) | EFFECT_STORE;
 	case EVENT_DISOWNED:
 		state->is_lost = true;
+		state->guard = GUARD_UNSEEN;
 		return unconfirm(state) | EFFECT_OUTDATE_QUERY;
 	default:
 		state->is_kept = event == EVENT_KEPT;
@@ -255,7 +270,7 @@ unsigned state_apply(struct member_state *state, enum event event, const struct 
 	case EVENT_AS_FULL:
 	case EVENT_AS_SEND_ONLY:
 		state->send_only = event == EVENT_AS_SEND_ONLY;
-		return 0;
+		return EFFECT_UPDATE_STORED;
 	case EVENT_UPGRADE:
 		return upgrade(state, now);
 	case EVENT_RESET:
@@ -270,9 +285,7 @@ unsigned state_apply(struct member_state *state, enum event event, const struct 
 		state->cache_is_old = true;
 		return 0;
 	case EVENT_CONFIRMED:
-		state->listing = LISTING_CONFIRMED;
-		state->attempts = 0;
-		return EFFECT_CONFIRM | EFFECT_CLEAR_VERDICT;
+		return confirm(state, now);
 	case EVENT_ASKED:
 	case EVENT_ANSWERED:
 		state->is_asking = event == EVENT_ASKED;

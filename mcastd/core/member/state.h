@@ -144,6 +144,7 @@ struct circumstances {
 	X(SET_GRANTED, "the Set was granted") \
 	X(SET_REFUSED, "the Set was refused") \
 	X(SET_NO_MLID_LEFT, "the SA has no MLID left") \
+	X(SET_SKIPPED, "it cannot be saved before a Set") \
 	X(SET_SILENT, "the Set was not answered") \
 	X(JOIN_SENT, "a join is sent") \
 	X(JOINED, "the kernel joined") \
@@ -161,7 +162,7 @@ struct circumstances {
 	X(GUARD_SAW_PORT, "the SA lists the port") \
 	X(GUARD_PASSED, "the kernel is safe") \
 	X(PAUSE, "it will be tried again soon") \
-	X(WAIT_FOR_SA, "the SA may only have been away") \
+	X(WAIT_FOR_NEWS, "what is known may be out of date") \
 	X(BACK_OFF, "it will be tried in the next round") \
 	X(GATHER, "it needs a diagnosis") \
 	X(ASK_WHY, "its record will be read") \
@@ -192,6 +193,7 @@ enum effect {
 	EFFECT_NOTE_END = 1 << 8, /* the kernel may have a lost join of an earlier run */
 	EFFECT_PASS_DEBT = 1 << 9,
 	EFFECT_REQUEUE = 1 << 10,
+	EFFECT_UPDATE_STORED = 1 << 11, /* if it has a line */
 };
 
 /* Returns the effects. */
@@ -217,6 +219,17 @@ static inline bool state_is_in_flight(const struct member_state *state)
 static inline bool state_has_set(const struct member_state *state)
 {
 	return state->set >= SET_GRANTED;
+}
+
+/* OpenSM leaks a group whose last full member stays on as send-only, so that takes a leave. */
+static inline bool state_turns_send_only(const struct member_state *state, const struct circumstances *now)
+{
+	return !now->wants_full && !state->send_only && !now->is_perishable;
+}
+
+static inline bool state_turns_full(const struct member_state *state, const struct circumstances *now)
+{
+	return now->wants_full && state->send_only;
 }
 
 static inline bool state_is_wanted(const struct member_state *state,

@@ -87,8 +87,6 @@ void member_show(struct core *core, struct membership *member)
 {
 	struct status status = member_status(member);
 
-	if (member->history.lost_at == NEVER)
-		member->history.lost_at = core->now;
 	if (status.state == member->shown_state && status.reason == member->shown_reason)
 		return;
 	core->counters.groups[member->shown_state][member->shown_reason]--;

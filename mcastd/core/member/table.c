@@ -1,6 +1,7 @@
 #include "mcastd/core/member/table.h"
 
 #include "mcastd/core/member/feed.h"
+#include "mcastd/core/member/history.h"
 #include "mcastd/core/places.h"
 
 struct membership *member_find(const struct core *core, const struct membership_key *key)
@@ -69,10 +70,39 @@ static void take_out(struct core *core, struct membership *member)
 	feed_retire(core, member);
 }
 
-struct stored_membership member_to_store(const struct membership *member)
+static struct membership *twin_on(const struct core *core, struct interface *interface,
+				  const struct membership *member)
+{
+	struct membership_key key = member->key;
+
+	key.interface = interface;
+	return interfaces_are_twins(interface, member->key.interface) ? member_find(core, &key)
+								      : NULL;
+}
+
+/* Twins share one line, from which no hold's generation may fall. */
+static struct history shared_history(const struct core *core, const struct membership *member)
+{
+	struct history history = member->history;
+	struct interface *interface;
+
+	if (!member->holds)
+		history.generation = 0;
+	TAILQ_FOREACH(interface, &core->interfaces, entry) {
+		const struct membership *twin = twin_on(core, interface, member);
+
+		if (twin && twin->holds && !member->holds && !history.generation)
+			history = twin->history;
+		else if (twin && twin->holds)
+			history_merge(&history, &twin->history, false);
+	}
+	return history;
+}
+
+struct stored_membership member_to_store(const struct core *core, const struct membership *member)
 {
 	const struct assignment *assignment = member->assignment;
-	const struct history *history = &member->history;
+	struct history history = shared_history(core, member);
 	struct stored_membership stored = {
 		.port_guid = member->key.interface->port_guid,
 		.pkey = member->key.interface->link.mapping.pkey,
@@ -81,11 +111,11 @@ struct stored_membership member_to_store(const struct membership *member)
 		.is_job_assigned = member->key.is_job_assigned,
 		.send_only = member->state.send_only,
 		.lost = member->state.is_lost,
-		.mlid = history->wanted_mlid,
-		.mtu = history->attachment.mtu,
-		.rate = history->attachment.rate,
-		.generation = history->generation,
-		.fingerprint = history->fingerprint,
+		.mlid = history.wanted_mlid,
+		.mtu = history.attachment.mtu,
+		.rate = history.attachment.rate,
+		.generation = history.generation,
+		.fingerprint = history.fingerprint,
 	};
 
 	if (!assignment)
@@ -101,22 +131,28 @@ struct stored_membership member_to_store(const struct membership *member)
 
 void member_store(struct core *core, struct membership *member)
 {
-	struct stored_membership stored = member_to_store(member);
+	struct stored_membership stored = member_to_store(core, member);
 
 	member->is_stored = true;
 	core->actions->store(core->context, &stored, false);
 }
 
+bool member_write(struct core *core, struct membership *member)
+{
+	if (!member->is_stored)
+		member_store(core, member);
+	member->is_written = member->is_written || core->actions->write_stored(core->context);
+	return member->is_written;
+}
+
 static void unstore(struct core *core, const struct membership *member)
 {
-	struct stored_membership stored = member_to_store(member);
-	struct membership_key key = member->key;
+	struct stored_membership stored = member_to_store(core, member);
+	struct interface *interface;
 
 	core->actions->store(core->context, &stored, true);
-	TAILQ_FOREACH(key.interface, &core->interfaces, entry) {
-		struct membership *twin = interfaces_are_twins(key.interface, member->key.interface)
-						  ? member_find(core, &key)
-						  : NULL;
+	TAILQ_FOREACH(interface, &core->interfaces, entry) {
+		struct membership *twin = twin_on(core, interface, member);
 
 		if (twin && twin->is_stored)
 			member_store(core, twin);

@@ -23,5 +23,9 @@ void members_free(struct core *core);
 /* Puts it at the end of the queue of its step, having taken it out of that of FROM. */
 void member_requeue(struct core *core, struct membership *member, struct next from);
 
-struct stored_membership member_to_store(const struct membership *member);
+struct stored_membership member_to_store(const struct core *core, const struct membership *member);
 void member_store(struct core *core, struct membership *member);
+
+/* Whether a line of it has reached the disk, as it must before a Set: a crash would leave an
+ * orphan. */
+bool member_write(struct core *core, struct membership *member);

@@ -104,9 +104,16 @@ void ask_send(struct core *core, struct membership *member)
 		.join_state = member_join_state(member),
 		.group.mgid = *member_mgid(member),
 	};
+	struct interface *interface = member->key.interface;
+	bool is_delete = member->state.next.question == QUESTION_DELETE;
 
-	member->query = query_start(core, member->key.interface->port, QUERY_PACED, &request,
-				    take_reply, member);
+	/* News may be on its way that lets programs join again. An orphan is the safer error. */
+	if (is_delete && core->actions->has_news(core->context)) {
+		member_apply(core, member, EVENT_WAIT_FOR_NEWS);
+		return;
+	}
+	member->query = query_start(core, interface->port, is_delete ? QUERY_ONCE : QUERY_PACED,
+				    &request, take_reply, member);
 	member->query->purpose = member->state.next.question;
 	member_apply(core, member, EVENT_ASKED);
 }

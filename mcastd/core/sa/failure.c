@@ -165,7 +165,7 @@ void failure_of_join(struct core *core, struct membership *member, int error)
 		readiness_distrust(interface); /* a dead SM's port refuses too */
 		member_change(core, member, EVENT_LOSS);
 	} else if (interface->readiness.bypass && !interface->readiness.bypass_works) {
-		member_change(core, member, EVENT_WAIT_FOR_SA);
+		member_change(core, member, EVENT_WAIT_FOR_NEWS);
 	} else if (is_refused && interface_uses_sa(interface)) {
 		member_change(core, member, EVENT_GATHER);
 	} else if (error == EINVAL) {

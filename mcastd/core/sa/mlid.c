@@ -80,7 +80,7 @@ static struct plan *make_plan(struct core *core, struct interface *interface)
 	return plan;
 }
 
-static void place(struct plan *plan, struct membership *member)
+static void place(struct core *core, struct plan *plan, struct membership *member)
 {
 	const struct group_record *existing =
 		table_find(member->key.interface->port->table, &member->key.mgid);
@@ -88,6 +88,8 @@ static void place(struct plan *plan, struct membership *member)
 	history_want_mlid(member, existing && existing->mlid ? existing->mlid
 							     : choose(plan, &member->key.mgid));
 	member->history.attachment = (struct attachment){ 0 };
+	if (member->is_stored)
+		member_store(core, member);
 }
 
 void mlids_place(struct core *core, struct interface *interface)
@@ -97,7 +99,7 @@ void mlids_place(struct core *core, struct interface *interface)
 	if (!plan)
 		return;
 	FOR_EACH_SAFE(member, &interface->queues[STEP_PLACE], entry) {
-		place(plan, member);
+		place(core, plan, member);
 		member_review(core, member);
 	}
 	free(plan);
@@ -109,7 +111,7 @@ bool mlid_place(struct core *core, struct membership *member)
 
 	if (!plan)
 		return false;
-	place(plan, member);
+	place(core, plan, member);
 	free(plan);
 	return true;
 }

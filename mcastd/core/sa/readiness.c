@@ -10,6 +10,7 @@
 /* IPoIB is often this late after an SM restart, which is not worth a report. */
 #define IPOIB_GRACE (2 * SECOND)
 #define SILENCES_TO_BYPASS 3
+#define LONG_OUTAGE (60 * SECOND)
 #define MANY_GROUPS 100
 
 static void set_trouble(struct core *core, struct interface *interface,
@@ -40,14 +41,23 @@ static usec back_off(struct core *core, usec since, usec least, usec most)
 }
 
 /*
- * Some SAs may answer only the kernel. IPoIB being ready shows that, unless the SA has died, which
- * is the likelier cause if it has answered since the port was last reset.
+ * An SA that has answered since the port was last reset has died since. Before any reset it may
+ * have, too, and restored groups would then reach the next one without their Sets.
  */
+static bool may_be_away(const struct core *core, const struct interface *interface)
+{
+	const struct port *port = interface->port;
+
+	return port->heard_at || (!port->was_reset && interface->counts[STEP_SET_OLD] &&
+				  core->now < interface->readiness.failing_since + LONG_OUTAGE);
+}
+
+/* Some SAs may answer only the kernel. IPoIB being ready shows that, unless the SA is away. */
 static void consider_bypass(struct core *core, struct interface *interface)
 {
 	struct readiness *readiness = &interface->readiness;
 
-	if (interface->retired || interface->port->heard_at ||
+	if (interface->retired || may_be_away(core, interface) ||
 	    core->actions->probe(core->context, &interface->link, &interface->edge))
 		readiness->silences = 0;
 	else if (++readiness->silences >= SILENCES_TO_BYPASS)
@@ -73,6 +83,16 @@ bool readiness_end_bypass(struct core *core, struct interface *interface)
 		return false;
 	end_bypass(core, interface);
 	return true;
+}
+
+/* The news of a reset follows: until then the new SA must not get a join without its Set. */
+void readiness_note_loss(struct interface *interface)
+{
+	struct readiness *readiness = &interface->readiness;
+
+	readiness_distrust(interface);
+	readiness->bypass = readiness->bypass_works = readiness->must_recheck = false;
+	readiness->silences = 0;
 }
 
 void readiness_note_joined(struct interface *interface)

@@ -13,6 +13,7 @@ void readiness_run(struct core *core, struct interface *interface);
 /* ERROR is what the call to join returned. */
 void readiness_note_join(struct core *core, struct interface *interface, int error);
 
+void readiness_note_loss(struct interface *interface);
 void readiness_note_joined(struct interface *interface);
 
 /* Has the broadcast group read again before the next request. */

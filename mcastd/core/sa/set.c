@@ -56,6 +56,8 @@ static void end_repair(struct core *core, struct membership *member,
 	if (record) {
 		history_adopt(member, record);
 		history_want_mlid(member, record->mlid);
+		if (!is_same)
+			member_store(core, member);
 	}
 	member_change(core, member, is_same ? EVENT_CONFIRMED : EVENT_REPLACED);
 }
@@ -104,8 +106,11 @@ void set_send(struct core *core, struct membership *member)
 	struct sa_request request = set_request(core, member, member->history.wanted_mlid);
 	enum purpose purpose = member->state.debt ? HAD_DEBT : FIRST_DEBT;
 
-	if (!member->is_stored)
-		member_store(core, member);
+	if (!member_write(core, member)) {
+		member_apply(core, member,
+			     state_is_member(&member->state) ? EVENT_REPLACED : EVENT_SET_SKIPPED);
+		return;
+	}
 	member_change(core, member, EVENT_SET_SENT);
 	member->query = query_start(core, member->key.interface->port, QUERY_PACED, &request,
 				    take_set, member);

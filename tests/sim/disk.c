@@ -1,0 +1,91 @@
+/* A node's state file, on a disk that may be full. */
+#include "tests/sim/world.h"
+
+static bool is_same_key(const struct stored_membership *a, const struct stored_membership *b)
+{
+	return a->port_guid == b->port_guid && a->pkey == b->pkey && a->space == b->space &&
+	       gid_equal(&a->mgid, &b->mgid) && a->is_job_assigned == b->is_job_assigned;
+}
+
+void disk_store(void *context, const struct stored_membership *stored, bool is_gone)
+{
+	struct node *node = context;
+
+	if (node->disk_is_full)
+		return;
+	FOR_EACH_IN(saved, node->saved, node->saved_count)
+		if (is_same_key(saved, stored))
+			*saved = node->saved[--node->saved_count];
+	if (!is_gone)
+		node->saved[node->saved_count++] = *stored;
+}
+
+bool disk_write(void *context)
+{
+	const struct node *node = context;
+
+	return !node->disk_is_full;
+}
+
+bool disk_store_holder(void *context, const struct holder *holder, struct cause *cause)
+{
+	(void)holder;
+	return disk_write(context) || fail(cause, "the disk is full");
+}
+
+static void add_line(const struct stored_membership *stored, void *context)
+{
+	disk_store(context, stored, false);
+}
+
+static void rewrite(struct node *node)
+{
+	node->saved_count = 0;
+	core_visit_stored(node->core, add_line, node);
+}
+
+void disk_set_full(struct node *node, bool is_full)
+{
+	bool has_room_again = node->disk_is_full && !is_full;
+
+	node->disk_is_full = is_full;
+	if (has_room_again)
+		rewrite(node);
+}
+
+bool disk_has(const struct node *node, const struct sa_request *set)
+{
+	FOR_EACH_IN(saved, node->saved, node->saved_count)
+		if (gid_equal(saved->is_job_assigned ? &saved->assigned_mgid : &saved->mgid,
+			      &set->group.mgid))
+			return true;
+	return false;
+}
+
+/* The daemon cannot tell which holds such lines belonged to. */
+static bool has_lookalikes(const struct node *node)
+{
+	FOR_EACH_IN(saved, node->saved, node->saved_count)
+		FOR_EACH_IN(other, node->saved, saved - node->saved)
+			if (saved->generation && other->generation &&
+			    saved->space == other->space &&
+			    !memcmp(saved->mgid.bytes + 6, other->mgid.bytes + 6, 10))
+				return true;
+	return node->links[0].facts.mapping.pkey == node->links[1].facts.mapping.pkey;
+}
+
+void disk_restore(struct node *node)
+{
+	size_t count = node->saved_count;
+	struct stored_membership *lines = allocate(count, sizeof(*lines));
+
+	node->rearrangements += has_lookalikes(node);
+	/* Nor can it tell that one of them has moved to the other's group while no daemon knew. */
+	FOR_EACH_USER(user, node)
+		if (node->notices && has_lookalikes(node))
+			user->attached = (struct sight){ 0 };
+	memcpy(lines, node->saved, count * sizeof(*lines));
+	core_restore(node->core, lines, count);
+	free(lines);
+	rewrite(node);
+}
