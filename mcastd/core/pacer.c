@@ -2,7 +2,6 @@
 
 #define WINDOW_MAX 64
 
-#define KERNEL_RESEND (300 * MS)
 #define KERNEL_TIMER_SLACK (30 * MS)
 
 /* The SA's queue must stay well below KERNEL_RESEND, or the copies of joins lengthen it further. */

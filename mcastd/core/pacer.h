@@ -3,6 +3,12 @@
 
 #include "mcastd/base.h"
 
+/* After this long the kernel sends a join again. */
+#define KERNEL_RESEND (300 * MS)
+
+/* By then its last copy of a request has gone out. */
+#define KERNEL_PATIENCE (4 * SECOND)
+
 struct pacer {
 	unsigned window; /* requests that may be in flight */
 	unsigned in_flight;

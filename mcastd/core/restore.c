@@ -110,7 +110,8 @@ static void hand_over(struct core *core, struct membership *member,
 	struct history history = history_of(stored);
 
 	/* An assigned MGID does not survive a move. */
-	if (!stored->is_job_assigned && member_is_perishable(member) && !member->is_stored)
+	if (!stored->is_job_assigned && member_is_perishable(member) && !member->is_stored &&
+	    (stored->generation || stored->lost))
 		member_change(core, member, EVENT_MARKED_LOST);
 	if (member->is_stored)
 		history_merge(&member->history, &history, false);
@@ -118,6 +119,24 @@ static void hand_over(struct core *core, struct membership *member,
 		history_inherit(member, &history);
 	member_store(core, member);
 	member_review(core, member);
+}
+
+/* A line without a port is of holds that were waiting for an interface, as they may be still. */
+static bool restore_waiting(struct core *core, const struct stored_membership *stored)
+{
+	struct interface *interface;
+	bool is_held = false;
+
+	TAILQ_FOREACH(interface, &core->interfaces, entry) {
+		struct membership_key key = key_of(interface, stored);
+		struct membership *member = interface->port_guid ? NULL : member_find(core, &key);
+
+		if (member && member->holds && interface->link.mapping.pkey == stored->pkey) {
+			hand_over(core, member, stored);
+			is_held = true;
+		}
+	}
+	return is_held;
 }
 
 /* Its holds, or some of them, may have gone to another interface, or be waiting for one. */
@@ -143,8 +162,10 @@ void core_restore(struct core *core, const struct stored_membership *stored, siz
 {
 	bool *is_held = allocate(count, sizeof(*is_held));
 
+	core->earlier_joins_end_at = count ? core->now + KERNEL_PATIENCE : 0;
 	for (size_t i = 0; i < count; i++)
-		is_held[i] = restore_where_held(core, &stored[i]);
+		is_held[i] = stored[i].port_guid ? restore_where_held(core, &stored[i])
+						 : restore_waiting(core, &stored[i]);
 	for (size_t i = 0; i < count; i++) {
 		if (stored[i].generation || (stored[i].lost && !stored[i].port_guid))
 			follow_holds(core, &stored[i], is_held[i]);

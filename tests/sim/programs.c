@@ -13,17 +13,17 @@ static bool is_same_attachment(const struct sight *a, const struct sight *b)
 	       a->pkey_index == b->pkey_index;
 }
 
-/* Of the job's latest group, as its owner published it. */
-static uint64_t birth_of(const struct user *user)
+/* A follower looks at the job's record every 30 s. */
+static bool job_had_new_group(const struct user *user)
 {
-	return user->terms.job ? world.sa.births[user->address.value.bytes[15]] : 0;
+	return user->terms.job &&
+	       world.sa.born_at[user->address.value.bytes[15]] + 40 * SECOND > user->attached_at;
 }
 
 /* A job's new group may get the old one's values, and a hold may move to a group with a history. */
 static bool may_rise_unchanged(const struct node *node, const struct user *user)
 {
-	return (user->terms.job && birth_of(user) != user->birth) ||
-	       user->rearrangements != node->rearrangements;
+	return job_had_new_group(user) || user->rearrangements != node->rearrangements;
 }
 
 static void check_generation(const struct node *node, const struct user *user,
@@ -63,7 +63,7 @@ void programs_observe(struct node *node)
 			note_identity(node, user);
 		if (sight.generation != user->attached.generation) {
 			user->attached = sight;
-			user->birth = birth_of(user);
+			user->attached_at = now;
 			user->rearrangements = node->rearrangements;
 		}
 	}

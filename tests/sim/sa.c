@@ -209,6 +209,8 @@ static enum sa_outcome store_service(const struct packet *packet, usec lease)
 	place->record.id = service_id(&record->name);
 	if (!lease)
 		return SA_OK;
+	if (sa->births[record->name.bytes[15]] != record->birth)
+		sa->born_at[record->name.bytes[15]] = now;
 	sa->births[record->name.bytes[15]] = record->birth;
 	if (group && gid_is_zero(&group->job) && group->members[packet->node->number])
 		group->job = record->name;

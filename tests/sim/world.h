@@ -55,6 +55,7 @@ struct sa {
 	uint8_t next_assigned;
 	unsigned last_identity;
 	uint64_t births[JOBS]; /* the last that was published for each job */
+	usec born_at[JOBS];
 	bool ignores_scope, deaf, paused, will_reregister;
 	usec wiped_at, answered_at;
 };
@@ -140,7 +141,7 @@ struct user {
 
 	/* The program attaches when the group is up, and again only when the generation changes. */
 	struct sight attached;
-	uint64_t birth;
+	usec attached_at;
 	unsigned rearrangements;
 };
 

@@ -68,7 +68,8 @@ static void carry_out(struct core *core, struct membership *member, unsigned eff
 		member->query->is_outdated = true;
 	if (effects & EFFECT_NOTE_END)
 		core->lost_link_assigned |= now->is_guarded;
-	if (effects & EFFECT_CONFIRM && member->history.wanted_mlid != member->history.attachment.mlid)
+	if (effects & EFFECT_CONFIRM &&
+	    member->history.wanted_mlid != member->history.attachment.mlid)
 		effects |= EFFECT_UPDATE_STORED;
 	if (effects & EFFECT_CONFIRM && history_confirm(core, member)) {
 		effects |= EFFECT_STORE;

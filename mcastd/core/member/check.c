@@ -29,8 +29,8 @@ const char *state_fault(const struct member_state *state, const struct circumsta
 		return "a Set is done only for the coming join";
 	if (state->debt && now->is_roce)
 		return "RoCE has no SA to owe";
-	if (!now->is_perishable && (state->is_lost || state->debt == DEBT_UNPROVEN))
-		return "only an assigned MGID is lost or unproven";
+	if (!now->is_perishable && state->is_lost)
+		return "only an assigned MGID is lost";
 	if (state->listing == LISTING_MISSING && now->is_perishable)
 		return "an assigned MGID is not repaired";
 	if (state->guard && !now->is_guarded)

@@ -1,5 +1,11 @@
 #include "mcastd/core/member/next.h"
 
+/* Without one, an assigned MGID may not be joined at all. */
+static bool needs_proof(const struct member_state *state, const struct circumstances *now)
+{
+	return state->debt == DEBT_UNPROVEN && now->is_perishable;
+}
+
 static bool must_leave(const struct member_state *state, const struct circumstances *now)
 {
 	bool cannot_be_repaired = state->listing == LISTING_MISSING && !now->uses_sa;
@@ -44,13 +50,13 @@ static enum event event_of_unwanted(const struct member_state *state,
 		return EVENT_NONE;
 	if (now->has_heir)
 		return EVENT_DEBT_PASSED;
-	return !now->has_port || (state->debt == DEBT_UNPROVEN && !now->has_umad) ? EVENT_DEBT_ENDED
-										  : EVENT_NONE;
+	return !now->has_port || (needs_proof(state, now) && !now->has_umad) ? EVENT_DEBT_ENDED
+									     : EVENT_NONE;
 }
 
 static bool can_never_be_proven(const struct member_state *state, const struct circumstances *now)
 {
-	return state->debt == DEBT_UNPROVEN && !state->is_lost && now->has_holds && now->has_port &&
+	return needs_proof(state, now) && !state->is_lost && now->has_holds && now->has_port &&
 	       !now->has_umad;
 }
 
@@ -130,7 +136,7 @@ static struct next step_to_join(const struct member_state *state, const struct c
 	default:
 		break;
 	}
-	if (state->debt == DEBT_UNPROVEN)
+	if (needs_proof(state, now))
 		return ask(QUESTION_CHECK);
 	if (!must_set(state, now))
 		return join_safely(state, now);
@@ -147,15 +153,20 @@ static struct next step_to_join(const struct member_state *state, const struct c
 static struct next step_to_pay_debt(const struct member_state *state,
 				    const struct circumstances *now)
 {
-	if (now->partition_is_dropped && !now->has_holds && state->retry == RETRY_SOON)
-		return just(STEP_PAUSE);
-	if (now->partition_is_dropped && !now->has_holds)
-		return now->can_ask ? ask(QUESTION_DELETE) : just(STEP_REST);
-	if (now->is_blocked)
+	/* An assigned MGID may by now be a program's in another partition. */
+	bool may_delete = now->partition_is_dropped && !now->has_holds && !now->is_perishable;
+
+	if (may_delete ? !now->can_ask : now->is_blocked)
 		return just(STEP_REST);
-	if (state->retry == RETRY_SOON || state->retry == RETRY_NEXT_ROUND)
-		return just(state->retry == RETRY_SOON ? STEP_PAUSE : STEP_BACK_OFF);
-	return state->debt == DEBT_UNPROVEN ? ask(QUESTION_CHECK) : join_safely(state, now);
+	if (state->retry == RETRY_SOON)
+		return just(STEP_PAUSE);
+	if (may_delete)
+		return ask(QUESTION_DELETE);
+	if (state->retry == RETRY_NEXT_ROUND)
+		return just(STEP_BACK_OFF);
+	if (state->debt == DEBT_UNPROVEN && (now->is_perishable || now->uses_sa))
+		return ask(QUESTION_CHECK);
+	return join_safely(state, now);
 }
 
 struct next next_step(const struct member_state *state, const struct circumstances *now)

@@ -14,9 +14,9 @@ static void forget_question(struct member_state *state)
 		state->retry = RETRY_NONE;
 }
 
-static void doubt_debt(struct member_state *state, const struct circumstances *now)
+static void doubt_debt(struct member_state *state)
 {
-	if (state->debt && now->is_perishable)
+	if (state->debt)
 		state->debt = DEBT_UNPROVEN;
 }
 
@@ -41,6 +41,12 @@ static unsigned unconfirm(struct member_state *state)
 	return was_joined ? EFFECT_BEGIN_OUTAGE : 0;
 }
 
+/* A lost join stays in the kernel's tree until it is dropped. */
+static unsigned drop_if_guarded(const struct circumstances *now)
+{
+	return now->is_guarded ? EFFECT_DROP_OLD_TICKET | EFFECT_NOTE_END : 0;
+}
+
 static unsigned lose(struct member_state *state, const struct circumstances *now)
 {
 	unsigned effects = unconfirm(state) | EFFECT_SET_TICKET_ASIDE | EFFECT_NOTE_END;
@@ -49,10 +55,9 @@ static unsigned lose(struct member_state *state, const struct circumstances *now
 	reopen_set(state);
 	forget_question(state);
 	owe(state, now);
-	doubt_debt(state, now);
+	doubt_debt(state);
 	state->is_lost |= now->is_perishable;
-	return effects | EFFECT_OUTDATE_QUERY | (now->is_perishable ? EFFECT_STORE : 0) |
-	       (now->is_guarded ? EFFECT_DROP_OLD_TICKET : 0);
+	return effects | EFFECT_OUTDATE_QUERY | (now->is_perishable ? EFFECT_STORE : 0);
 }
 
 /* The kernel sends a join in flight again, which for an assigned MGID would be a blind retry. */
@@ -64,7 +69,7 @@ static bool is_lost_by_reset(const struct member_state *state, const struct circ
 
 static unsigned reset(struct member_state *state, const struct circumstances *now)
 {
-	unsigned effects = EFFECT_OUTDATE_QUERY | EFFECT_NOTE_END;
+	unsigned effects = EFFECT_OUTDATE_QUERY | drop_if_guarded(now);
 
 	if (state->kernel == KERNEL_LEAVING) {
 		state->kernel = KERNEL_NONE;
@@ -73,7 +78,7 @@ static unsigned reset(struct member_state *state, const struct circumstances *no
 		effects |= lose(state, now);
 	}
 	state->guard = GUARD_UNSEEN;
-	doubt_debt(state, now);
+	doubt_debt(state);
 	if (state_is_in_flight(state))
 		return effects;
 	reopen_set(state);
@@ -99,7 +104,7 @@ static unsigned leave(struct member_state *state, const struct circumstances *no
 	bool is_lost = now->is_lent || (now->is_perishable && now->has_holds);
 
 	end_membership(state, KERNEL_LEAVING);
-	doubt_debt(state, now);
+	doubt_debt(state);
 	state->is_lost |= is_lost;
 	return EFFECT_DROP_OLD_TICKET | EFFECT_DROP_TICKET | EFFECT_NOTE_END |
 	       (is_lost ? EFFECT_STORE : 0);
@@ -120,7 +125,8 @@ static unsigned upgrade(struct member_state *state, const struct circumstances *
 static unsigned confirm(struct member_state *state, const struct circumstances *now)
 {
 	state->attempts = 0;
-	if (!state_is_wanted(state, now) || state_turns_full(state, now) || state_turns_send_only(state, now))
+	if (!state_is_wanted(state, now) || state_turns_full(state, now) ||
+	    state_turns_send_only(state, now))
 		return unconfirm(state);
 	state->listing = LISTING_CONFIRMED;
 	return EFFECT_CONFIRM | EFFECT_CLEAR_VERDICT;
@@ -208,7 +214,7 @@ static unsigned apply_to_debt(struct member_state *state, enum event event,
 		owe(state, now);
 		return 0;
 	case EVENT_DEBT_DOUBTED:
-		doubt_debt(state, now);
+		doubt_debt(state);
 		state->guard = GUARD_UNSEEN;
 		return 0;
 	case EVENT_DEBT_PROVEN:
@@ -245,7 +251,7 @@ static unsigned start_afresh(struct member_state *state, const struct circumstan
 	*state = (struct member_state){ .send_only = state->send_only,
 					.is_kept = state->is_kept && now->is_lent,
 					.next = state->next };
-	return lose(state, now) | EFFECT_CLEAR_VERDICT;
+	return lose(state, now) | drop_if_guarded(now) | EFFECT_CLEAR_VERDICT;
 }
 
 unsigned state_apply(struct member_state *state, enum event event, const struct circumstances *now)
@@ -257,7 +263,7 @@ unsigned state_apply(struct member_state *state, enum event event, const struct 
 		return 0;
 	case EVENT_RESTORED:
 		owe(state, now);
-		doubt_debt(state, now);
+		doubt_debt(state);
 		return EFFECT_REQUEUE;
 	case EVENT_MARKED_LOST:
 		state->is_lost = true;
@@ -276,6 +282,8 @@ unsigned state_apply(struct member_state *state, enum event event, const struct 
 	case EVENT_RESET:
 		return reset(state, now);
 	case EVENT_LOSS:
+		return lose(state, now) | drop_if_guarded(now);
+	case EVENT_NOT_REPEATED:
 		return lose(state, now);
 	case EVENT_MISSING:
 		state->listing = LISTING_MISSING;
@@ -301,7 +309,7 @@ unsigned state_apply(struct member_state *state, enum event event, const struct 
 		end_membership(state, KERNEL_NONE);
 		return EFFECT_DROP_TICKET;
 	case EVENT_OLD_JOIN_LOST:
-		return now->is_guarded ? EFFECT_DROP_OLD_TICKET | EFFECT_NOTE_END : 0;
+		return drop_if_guarded(now);
 	case EVENT_LEAVE_SENT:
 		return leave(state, now);
 	case EVENT_LEAVE_DONE:

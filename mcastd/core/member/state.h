@@ -26,7 +26,12 @@ enum listing {
 enum debt {
 	DEBT_NONE,
 	DEBT_DUE,
-	DEBT_UNPROVEN, /* of an assigned MGID: it may be joined only if the SA lists the port */
+	/*
+	 * The SA has to be asked first. A join would otherwise create the group, with the wrong
+	 * MLID for those who are about to restore it, or join a stranger that was assigned its
+	 * MGID.
+	 */
+	DEBT_UNPROVEN,
 };
 
 /* The umad Set before the coming join. From SET_GRANTED on, it is done. */
@@ -135,6 +140,7 @@ struct circumstances {
 	X(UPGRADE, "a full hold arrived") \
 	X(RESET, "the port was reset") \
 	X(LOSS, "it was lost") \
+	X(NOT_REPEATED, "a second join of it would be blind") \
 	X(MISSING, "the SA does not list it") \
 	X(REPLACED, "its group was replaced") \
 	X(CONFIRMED, "it is confirmed") \
@@ -222,12 +228,14 @@ static inline bool state_has_set(const struct member_state *state)
 }
 
 /* OpenSM leaks a group whose last full member stays on as send-only, so that takes a leave. */
-static inline bool state_turns_send_only(const struct member_state *state, const struct circumstances *now)
+static inline bool state_turns_send_only(const struct member_state *state,
+					 const struct circumstances *now)
 {
 	return !now->wants_full && !state->send_only && !now->is_perishable;
 }
 
-static inline bool state_turns_full(const struct member_state *state, const struct circumstances *now)
+static inline bool state_turns_full(const struct member_state *state,
+				    const struct circumstances *now)
 {
 	return now->wants_full && state->send_only;
 }

@@ -11,12 +11,14 @@
 static void take_proof(struct core *core, struct membership *member,
 		       const struct group_record *record)
 {
-	bool is_resumed = member->holds && !member->state.is_lost;
+	bool is_resumed = member_is_perishable(member) && member->holds && !member->state.is_lost;
 
 	if (is_resumed &&
 	    (!record || !member_matches(member, record, member->history.confirmed_mlid))) {
 		member->history.lost_at = core->now;
 		member_change(core, member, EVENT_LOSS);
+	} else if (!record && core->now < core->earlier_joins_end_at) {
+		failure_ask_again_later(core, member);
 	} else {
 		member_change(core, member, record ? EVENT_DEBT_PROVEN : EVENT_DEBT_ENDED);
 	}

@@ -57,6 +57,14 @@ void failure_unanswered(struct core *core, struct membership *member)
 	back_off(core, member, &verdict);
 }
 
+void failure_ask_again_later(struct core *core, struct membership *member)
+{
+	if (!member_is_wanted(core, member))
+		back_off(core, member, &(struct verdict){ 0 });
+	else
+		member_change(core, member, EVENT_DEBT_PROVEN); /* its join settles it */
+}
+
 struct evidence failure_evidence(const struct membership *member, const struct group_record *record)
 {
 	const struct interface *interface = member->key.interface;
@@ -139,7 +147,8 @@ void failure_wrong_roce_mode(struct core *core, struct membership *member, const
 static void fail_debt(struct core *core, struct membership *member, bool is_refused)
 {
 	readiness_distrust(member->key.interface);
-	member_change(core, member, EVENT_DEBT_DOUBTED);
+	if (member_is_perishable(member))
+		member_change(core, member, EVENT_DEBT_DOUBTED);
 	if (try_again_soon(core, member))
 		return;
 	if (is_refused) /* the port cannot join the group, so it cannot leave it */
@@ -154,16 +163,19 @@ void failure_of_join(struct core *core, struct membership *member, int error)
 	bool is_refused = error == EINVAL || error == ETIME;
 	bool was_sent = error != EAGAIN;
 
-	/* A slow SA still makes the port a member, and EAGAIN can end a second sending. */
-	if (error != EINVAL && !interface_is_roce(interface)) {
+	/* A slow SA still makes the port a member, and so may a copy before the one that failed. */
+	if ((error != EINVAL || core->now >= member->since + KERNEL_RESEND) &&
+	    !interface_is_roce(interface)) {
 		member_change(core, member, EVENT_MAY_BE_LISTED);
+		if (error == EINVAL)
+			member_change(core, member, EVENT_DEBT_DOUBTED);
 		member_store(core, member);
 	}
 	if (!member_is_wanted(core, member)) {
 		fail_debt(core, member, error == EINVAL);
 	} else if (member_is_perishable(member) && was_sent) {
 		readiness_distrust(interface); /* a dead SM's port refuses too */
-		member_change(core, member, EVENT_LOSS);
+		member_change(core, member, EVENT_NOT_REPEATED);
 	} else if (interface->readiness.bypass && !interface->readiness.bypass_works) {
 		member_change(core, member, EVENT_WAIT_FOR_NEWS);
 	} else if (is_refused && interface_uses_sa(interface)) {

@@ -11,6 +11,7 @@ void failure_wrong_roce_mode(struct core *core, struct membership *member, const
 void failure_explain(struct core *core, struct membership *member,
 		     const struct group_record *record);
 void failure_unanswered(struct core *core, struct membership *member);
+void failure_ask_again_later(struct core *core, struct membership *member);
 
 /* If the Set was refused as it was last time, no join is worth sending. */
 void failure_after_set(struct core *core, struct membership *member);

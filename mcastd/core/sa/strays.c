@@ -4,9 +4,6 @@
 #include "mcastd/core/places.h"
 #include "mcastd/core/query.h"
 
-/* Long enough for the kernel's last copy of a request to have gone out. */
-#define SEARCH_DELAY (4 * SECOND)
-
 struct stored_membership strays_to_store(const struct interface *interface)
 {
 	return (struct stored_membership){ .port_guid = interface->port_guid,
@@ -24,7 +21,7 @@ void strays_suspect(struct core *core, struct interface *interface)
 	}
 	if (interface->strays_query)
 		interface->strays_query->is_outdated = true;
-	interface->strays_at = core->now + SEARCH_DELAY;
+	interface->strays_at = core->now + KERNEL_PATIENCE;
 	core->moves++;
 }
 
@@ -75,7 +72,7 @@ static void take_memberships(struct core *core, const struct query *query,
 							     SPACE_UDP, false },
 				   false);
 	if (query->is_outdated || reply->outcome >= SA_SILENT || interface_is_blocked(interface))
-		interface->strays_at = core->now + SEARCH_DELAY;
+		interface->strays_at = core->now + KERNEL_PATIENCE;
 	else
 		end_search(core, interface);
 }
