@@ -10,7 +10,7 @@ $(BUILD)/asan/%.o: %.c Makefile
 include tests/tools/tools.mk
 include $(filter-out tests/tools/%,$(wildcard tests/*/*.mk))
 
-.PHONY: deps test lint lint-format lint-compiler lint-tidy lint-scripts lint-module
+.PHONY: deps check test lint lint-format lint-compiler lint-layers lint-tidy lint-scripts lint-module
 
 # Installs no daemon: the lab unpacks the daemons that it needs into its cache.
 deps:
@@ -18,25 +18,27 @@ deps:
 	$(LAB) --prepare
 
 # "make deps test" must not build before the packages are there, and labs must not share the CPU.
-ifneq ($(filter deps build-deps test demo bench soak,$(MAKECMDGOALS)),)
+ifneq ($(filter deps build-deps check test demo bench soak,$(MAKECMDGOALS)),)
 .NOTPARALLEL:
 endif
 
-test:
-	$(MAKE) -s -j$(JOBS) all $(LAB_TOOLS) $(BUILD)/sim-histories
-	$(MAKE) -s -j$(JOBS) -Otarget test-unit test-sim test-fuzz
-	$(MAKE) -s -j1 test-host test-install test-fabric
+check:
+	$(MAKE) -s -j$(JOBS) all $(BUILD)/sim-fast $(BUILD)/sim-histories
+	$(MAKE) -s -j$(JOBS) -Otarget test-install test-host test-mutants test-sim test-fuzz test-unit
+
+test: check
+	$(MAKE) -s -j1 test-fabric
 
 # The lab's module follows the kernel's style, and only has to build without warnings.
 C_FILES = $(shell find lib mcastctl mcastd probe examples tests -name '*.[ch]' -not -path 'tests/lab/*')
 SHELL_FILES := .ci/run etc/slurm-hook.in etc/mcastctl.bash debian/mcastd.postinst tests/lab/lab \
 	$(wildcard tests/lab/guest/*)
 TYPED_PYTHON := tests/fabric/harness.py tests/fabric/jobs.py tests/fabric/soak.py \
-	tests/bench/bench.py tests/demo.py
+	tests/bench/bench.py tests/demo.py tests/layers.py tests/sim/mutants.py
 
 lint:
 	$(MAKE) -s -j$(JOBS) lint-format lint-scripts lint-module lint-compiler
-	$(MAKE) -s lint-tidy
+	$(MAKE) -s -j1 lint-layers lint-tidy
 
 lint-format:
 	clang-format --dry-run --Werror $(C_FILES)
@@ -44,6 +46,9 @@ lint-format:
 lint-compiler:
 	$(MAKE) BUILD=$(BUILD)/strict CFLAGS='$(CFLAGS) -Werror' all \
 		$(patsubst $(BUILD)/%,$(BUILD)/strict/%,$(LAB_TOOLS) $(BUILD)/tools/mpi-broadcast)
+
+lint-layers: lint-compiler
+	/usr/bin/python3 tests/layers.py $(BUILD)/strict/obj
 
 lint-tidy:
 	printf '%s\n' $(filter %.c,$(C_FILES)) | xargs -P $(JOBS) -I{} clang-tidy --quiet {} -- \

@@ -85,7 +85,7 @@ usec core_run(struct core *core);
 bool core_is_busy(const struct core *core);
 bool core_is_leaving(const struct core *core);
 
-/* Whether a link-local assigned MGID has been lost: an earlier run's joins of such must go. */
+/* Whether a link-local assigned MGID may have been lost: an earlier run's joins of such must go. */
 bool core_lost_link_assigned(const struct core *core);
 
 /* Events of the host and the fabric. */

@@ -28,7 +28,7 @@ struct port {
 	usec leave_at; /* when the next batch of leaves may go */
 
 	struct audit *audit; /* NULL unless one is running */
-	usec audit_at, audited_at;
+	usec audit_at;
 };
 
 /* Whether the partition behind an interface can take joins, as far as the SA and IPoIB have shown.
@@ -54,7 +54,6 @@ struct interface {
 	uint64_t port_guid; /* still known when the port is gone */
 	uint16_t wanted_pkey; /* of such a stand-in */
 	bool retired;
-	bool changed_partition; /* retired, as the parent interface follows another P_Key now */
 	unsigned users; /* selections, memberships and searches */
 	struct partition partition;
 	struct verdict obstacle; /* seen on this host */

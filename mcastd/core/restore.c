@@ -153,7 +153,7 @@ static void follow_holds(struct core *core, const struct stored_membership *stor
 			key.mgid =
 				mgid_map(&meaning.address, stored->space, &interface->link.mapping);
 		member = member_find(core, &key);
-		if (member && member->holds && !(is_held && member->is_stored))
+		if (member && member->holds && !(is_held && member->is_stored && interface->port))
 			hand_over(core, member, stored);
 	}
 }

@@ -24,6 +24,7 @@ static void announce(struct core *core, const struct interface *interface)
 
 static void interface_reset(struct core *core, struct interface *interface)
 {
+	core->lost_link_assigned = true; /* an earlier run may have had one that it forgot */
 	readiness_reset(interface);
 	interface->retry_delay = 0;
 	FOR_EACH_MEMBER(member, core)
@@ -132,14 +133,6 @@ static bool has_link(const struct topology *topology, const struct link_facts *l
 	return false;
 }
 
-static bool is_in_other_partition(const struct topology *topology, const struct link_facts *link)
-{
-	for (size_t i = 0; i < topology->link_count; i++)
-		if (topology->links[i].index == link->index)
-			return topology->links[i].mapping.pkey != link->mapping.pkey;
-	return false;
-}
-
 static void interface_refresh(struct core *core, struct interface *interface)
 {
 	struct partition before = interface->partition;
@@ -194,11 +187,8 @@ void core_set_topology(struct core *core, const struct topology *topology)
 	for (size_t i = 0; i < topology->port_count; i++)
 		review_all |= port_update(core, &topology->ports[i]);
 	TAILQ_FOREACH(interface, &core->interfaces, entry)
-		if (interface_is_live(interface) && !has_link(topology, &interface->link)) {
+		if (interface_is_live(interface) && !has_link(topology, &interface->link))
 			review_all = interface->retired = true;
-			interface->changed_partition =
-				is_in_other_partition(topology, &interface->link);
-		}
 	for (size_t i = 0; i < topology->link_count; i++)
 		review_all |= link_update(core, &topology->links[i]);
 	TAILQ_FOREACH(interface, &core->interfaces, entry)

@@ -24,7 +24,12 @@ def span(count: int) -> str:
     return f"{FIRST}-{FIRST + count - 1}"
 
 
+misses: list[str] = []
+
+
 def show(work: str, figure: float, target: float, unit: str, detail: str) -> None:
+    if figure > target:
+        misses.append(work)
     verdict = "met" if figure <= target else "MISSED"
     print(f"{work:<44}{figure:>7.2f} {unit:<3} target {target:<5g}{verdict:<8}{detail}", flush=True)
 
@@ -212,6 +217,8 @@ class Bench:
                   for group in node.wait_until_all(120, state="joined", rejoins=1)]
         for node in nodes:
             wait_for(lambda: node.at_sa() == {g["mgid"]: g["mlid"] for g in node.groups()})
+        if not all(group["mlidKept"] for group in groups):
+            misses.append("MLIDs kept on every node")
         print(f"SM restart on {len(nodes)} nodes: the SA has all {len(groups)} memberships, "
               f"{sum(group['mlidKept'] for group in groups)} with the MLID kept; "
               f"longest outage {max(group['lastOutage'] for group in groups):.2f} s")
@@ -221,6 +228,8 @@ def main() -> None:
     bench = Bench()
     for part in sys.argv[1:] or ["joins", "rejoins", "scale", "turns", "idle", "writes"]:
         getattr(bench, part)()
+    if misses:
+        sys.exit("bench: missed: " + "; ".join(misses))
 
 
 if __name__ == "__main__":

@@ -35,6 +35,9 @@ demo: lab-programs
 soak: lab-programs
 	LAB_NODES=8 LAB_TIMEOUT=3600 $(LAB) $(LAB_PYTHON) tests/fabric/soak.py $(SOAK_SEED) $(SOAK_FAULTS)
 
-bench: lab-programs bench-sim
-	@LAB_TIMEOUT=7200 $(LAB) $(LAB_PYTHON) tests/bench/bench.py $(BENCH_PARTS)
-	@LAB_NODES=32 $(LAB) $(LAB_PYTHON) tests/bench/bench.py nodes
+# A miss fails the command, but only after every part has run.
+bench: lab-programs $(BUILD)/sim-scale
+	@status=0; $(BUILD)/sim-scale || status=1; \
+	LAB_TIMEOUT=7200 $(LAB) $(LAB_PYTHON) tests/bench/bench.py $(BENCH_PARTS) || status=1; \
+	LAB_NODES=32 $(LAB) $(LAB_PYTHON) tests/bench/bench.py nodes || status=1; \
+	exit $$status

@@ -19,6 +19,7 @@ BARE, PUMP = str(BUILD / "tools/bare"), str(BUILD / "tools/pump")
 RELEASED_MCASTD = str(BUILD / "released/build/mcastd")
 NOBODY = ["setpriv", "--reuid", "nobody", "--regid", "nogroup", "--clear-groups"]
 DEFAULT_PARTITION = "Default=0x7fff, ipoib : ALL=full;"
+REQUESTS = Path("/proc/softib-requests")
 BROADCAST = "ff12:401b:ffff::ffff:ffff"
 
 # What IPoIB joins by itself: broadcast, all hosts, routers, MLD and solicited-node groups.
@@ -244,11 +245,19 @@ class Node:
             return True
         wait_for(agrees, timeout=timeout)
 
+    def requests(self, port: int = 1) -> dict[str, Counters]:
+        """What the port has sent in this test, by MGID, but for IPoIB's own joins and leaves."""
+        rows = re.findall(rf"^sib{self.number} {port} (\S+) (\d+) (\d+) (\d+)",
+                          REQUESTS.read_text(), re.MULTILINE)
+        counted = {mgid: Counters(0, 0, int(others)) if IPOIB_OWN.fullmatch(mgid)
+                   else Counters(int(joins), int(leaves), int(others))
+                   for mgid, joins, leaves, others in rows}
+        return {mgid: counters for mgid, counters in counted.items() if counters.total}
+
     def counters(self, port: int = 1) -> Counters:
-        found = re.search(rf"^sib{self.number} {port} \d+ \d+ (\d+) (\d+) (\d+)",
-                          Path("/proc/softib").read_text(), re.MULTILINE)
-        assert found
-        return Counters(*map(int, found.groups()))
+        rows = self.requests(port).values()
+        return Counters(sum(row.joins for row in rows), sum(row.leaves for row in rows),
+                        sum(row.others for row in rows))
 
     def pkeys(self) -> list[str]:
         table = self.run("sh", "-c", "cd /sys/class/infiniband/*/ports/1/pkeys && cat 0 1 2 3")
@@ -281,6 +290,7 @@ class Lab:
         self.needs_new_sm = False
         self.logs = Path("/run/lab/logs")
         self.logs.mkdir(exist_ok=True)
+        self.forget_requests()
 
     def __getitem__(self, number: int) -> Node:
         return self.nodes[number]
@@ -348,6 +358,9 @@ class Lab:
     def services(self) -> list[dict[str, str]]:
         return list(parse_records(self[0].run("saquery", "-S").stdout))
 
+    def forget_requests(self) -> None:
+        REQUESTS.write_text("\n")
+
     def table_writes(self) -> int:
         return int(Path("/proc/softib").read_text().split()[-1])
 
@@ -371,6 +384,8 @@ class Lab:
             self.fabric("sm-start", 0)
             self.wait_for_ipoib()
         assert statuses == [0] * len(daemons), [daemon.output for daemon in daemons]
+        assert [program.output for program in self.programs
+                if "please report this bug" in program.output] == []
 
 
 class Stream:

@@ -206,3 +206,14 @@ def test_a_bad_reload_changes_nothing(node):
     assert result.returncode == 1 and re.findall(r"conf:(\d+): ", result.stderr) == ["5", "6"]
     assert node.refusal("reload") == "bad-config"
     assert node.ask("list") == before
+
+
+def test_the_log_level_leaves_out_what_is_below_it(idle):
+    assert "log-level = debug" in idle.check("[daemon]\nlog-level = Debug\n").stdout
+    assert "'loud' is not debug, info" in idle.check("[daemon]\nlog-level = loud\n").stderr
+    idle.configure("")
+    idle.start()
+    idle.configure("[daemon]\nlog-level = warning\n[group a]\naddress = 239.1.2.3\n")
+    idle.ask("reload")
+    idle.wait_for_log("239.1.2.3 waiting")
+    assert "reloaded" not in idle.read_log()

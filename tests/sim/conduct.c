@@ -86,7 +86,7 @@ void check_join(struct node *node, const struct gid *mgid, int link_index)
 		check_sets_came_first(node, mgid, link_index);
 }
 
-static bool is_last_of_daemon(const struct ticket *ticket)
+bool is_last_of_daemon(const struct ticket *ticket)
 {
 	FOR_EACH_TICKET(other, ticket->node)
 		if (other != ticket && other->owner == OWNER_DAEMON &&

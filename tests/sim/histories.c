@@ -141,21 +141,21 @@ static bool run_history(uint64_t seed)
 	return !world.failed;
 }
 
-static const char usage[] =
-	"usage: sim-histories [--from N] [--count N] [--hash] [--until-failure]\n"
-	"       sim-histories --seed N\n";
+static const char usage[] = "usage: sim-histories [--from N] [--count N] [--hash]\n"
+			    "       sim-histories --seed N\n";
 
 static const struct option options[] = {
-	{ "seed", required_argument, NULL, 's' },    { "from", required_argument, NULL, 'f' },
-	{ "count", required_argument, NULL, 'c' },   { "hash", no_argument, NULL, 'h' },
-	{ "until-failure", no_argument, NULL, 'u' }, { 0 },
+	{ "seed", required_argument, NULL, 's' },
+	{ "from", required_argument, NULL, 'f' },
+	{ "count", required_argument, NULL, 'c' },
+	{ "hash", no_argument, NULL, 'h' },
+	{ 0 },
 };
 
 int main(int argc, char **argv)
 {
 	uint64_t first = 1, count = HISTORIES;
 	unsigned passed = 0, failed = 0;
-	bool stops_at_failure = false;
 
 	for (int option; (option = getopt_long(argc, argv, "", options, NULL)) != -1;) {
 		if (option == '?' || (optarg && !text_to_number(optarg, UINT64_MAX / 2,
@@ -165,7 +165,6 @@ int main(int argc, char **argv)
 		}
 		count = option == 's' ? 1 : count;
 		trace_mode = option == 's' ? TRACE_PRINT : option == 'h' ? TRACE_HASH : trace_mode;
-		stops_at_failure |= option == 'u';
 	}
 	setlinebuf(stdout);
 	signal(SIGALRM, report_hang);
@@ -173,7 +172,7 @@ int main(int argc, char **argv)
 #ifdef __SANITIZE_ADDRESS__
 	__sanitizer_set_death_callback(report_death);
 #endif
-	for (uint64_t seed = first; seed < first + count && !(failed && stops_at_failure); seed++)
+	for (uint64_t seed = first; seed < first + count; seed++)
 		*(run_history(seed) ? &passed : &failed) += 1;
 	printf("sim: from seed %" PRIu64 ", %u passed, %u failed\n", first, passed, failed);
 	if (trace_mode == TRACE_HASH)

@@ -316,10 +316,7 @@ int main(void)
 		{ "10,000 x 8, SA deaf for 1 s", 10000, 8, .round_trip = 100, .deaf_for = SECOND },
 		{ "10,000 x 8, SA deaf for 5 s", 10000, 8, .round_trip = 100,
 		  .deaf_for = 5 * SECOND },
-		/* Its limit only guards against collapse: the wait for the SA costs as much as
-		   ever. */
-		{ "10,000 x 8, mlid = off", 10000, 8, MLID_OFF, .round_trip = 100,
-		  .deadline = 8 * SECOND },
+		{ "10,000 x 8, mlid = off", 10000, 8, MLID_OFF, .round_trip = 100 },
 		{ "15,000 x 8", 15000, 8, .round_trip = 100 },
 		{ "3,000 x 8", 3000, 8, .round_trip = 100 },
 		{ "1,000 x 64", 1000, 64, .round_trip = 100 },

@@ -11,9 +11,21 @@ $(BUILD)/sim-fast: $(call objects,$(SIM_HISTORIES) $(SIM_SHARED))
 $(BUILD)/sim-scale: $(call objects,tests/sim/scale.c $(SIM_SHARED))
 	$(CC) $(CFLAGS) $(LDFLAGS) $^ $(call libs,jansson) -o $@
 
-.PHONY: test-sim bench-sim
-test-sim: $(BUILD)/sim-histories
+# Each commit also gets histories of its own. Outside a git checkout the seeds after the fixed ones do.
+COMMIT_SEED = $(shell printf %d 0x$$(git rev-parse --short=10 HEAD 2>/dev/null || echo 2711))
+
+.PHONY: test-sim test-sim-fixed test-sim-commit test-mutants bench-sim
+test-sim: test-sim-fixed test-sim-commit
+
+test-sim-fixed: $(BUILD)/sim-fast
 	@$<
+
+test-sim-commit: $(BUILD)/sim-histories
+	@$< --from $(COMMIT_SEED) --count 3000
+
+test-mutants: $(call objects,$(SIM_HISTORIES) $(SIM_SHARED))
+	@/usr/bin/python3 tests/sim/mutants.py $(BUILD)/mutants $^ -- $(CC) $(SOURCE_FLAGS) $(CFLAGS) -- \
+		$(call libs,jansson)
 
 bench-sim: $(BUILD)/sim-scale
 	@$<

@@ -40,7 +40,8 @@ void check_tree_leave(const struct ticket *ticket)
 
 	if (ticket->state == TICKET_ACTIVE && !ticket->kernel_group->port_event &&
 	    mgid_is_link_assigned(&ticket->record.mgid) && !cannot_know(node) &&
-	    (world.sa.deaf || world.sa.paused) && now > world.sa.answered_at + REQUEST_LIFE / 2)
+	    is_last_of_daemon(ticket) && (world.sa.deaf || world.sa.paused) &&
+	    now > world.sa.answered_at + REQUEST_LIFE / 2)
 		violation(node, "a leave of %s goes to an SA that has long been silent",
 			  gid_format(&ticket->record.mgid).text);
 }

@@ -325,6 +325,7 @@ bool is_blind(const struct node *node);
 /* conduct.c: each thing that the daemon does, as it does it. */
 void conduct_restart(struct node *node);
 void check_join(struct node *node, const struct gid *mgid, int link_index);
+bool is_last_of_daemon(const struct ticket *ticket);
 void check_leave(const struct ticket *ticket);
 void check_set(struct node *node, const struct sa_request *request);
 void check_delete(const struct node *node, const struct sa_request *request);

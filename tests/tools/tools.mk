@@ -1,4 +1,4 @@
-LAB_TOOLS := $(BUILD)/tools/bare $(BUILD)/tools/pump
+LAB_TOOLS := $(BUILD)/tools/bare $(BUILD)/tools/pump $(BUILD)/tools/fail-call.so
 
 $(BUILD)/tools/%: tests/tools/%.c tests/tools/plain_cm.h
 	@mkdir -p $(@D)
@@ -7,3 +7,7 @@ $(BUILD)/tools/%: tests/tools/%.c tests/tools/plain_cm.h
 $(BUILD)/tools/mpi-broadcast: examples/mpi-broadcast.c
 	@mkdir -p $(@D)
 	mpicc $(WARNINGS) $(CFLAGS) $< -libverbs -o $@
+
+$(BUILD)/tools/fail-call.so: tests/tools/fail-call.c
+	@mkdir -p $(@D)
+	$(CC) -D_GNU_SOURCE $(WARNINGS) $(CFLAGS) -shared -fPIC $< -o $@

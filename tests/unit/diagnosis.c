@@ -1,4 +1,4 @@
-#include "mcastd/core/diagnosis.h"
+#include "mcastd/core/core.h"
 #include "tests/unit/unit.h"
 
 static uint16_t pkeys[] = { 0x0010 };

@@ -1,4 +1,4 @@
-#include "mcastd/core/facts.h"
+#include "mcastd/core/core.h"
 #include "tests/unit/unit.h"
 
 TEST(the_first_full_entry_wins_or_else_the_first)

@@ -125,7 +125,8 @@ static void attach(struct core *core, struct hold *hold, const struct membership
 	*end = hold;
 	hold->next_of_member = NULL;
 	hold->member = member;
-	if (predecessor && (member->history.generation || member->state.is_lost))
+	if ((predecessor || member->holds == hold) &&
+	    (member->history.generation || (predecessor && member->state.is_lost)))
 		member_store(core, member);
 	if (member->assignment && hold->selection->terms.job == JOB_ASSIGNED)
 		assignment_take_over(core, member->assignment);

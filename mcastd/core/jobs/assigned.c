@@ -111,9 +111,7 @@ static bool is_check_due(struct core *core, const struct assignment *assignment)
 		!state_is_joined(&member->state) && member->since >= assignment->checked_at;
 
 	return member->state.next.step == STEP_JOINED &&
-	       (has_just_joined ||
-		assignment->checked_at < member->key.interface->port->audited_at ||
-		core_is_due(core, assignment->due_at));
+	       (has_just_joined || core_is_due(core, assignment->due_at));
 }
 
 static enum job_request next_request(struct core *core, struct assignment *assignment)

@@ -97,6 +97,11 @@ void core_joined(struct core *core, struct membership *member, const struct tick
 		failure_wrong_roce_mode(core, member, &record->mgid);
 		return;
 	}
+	if (!gid_equal(&record->mgid, member_mgid(member))) {
+		fail_join(core, member,
+			  EIO); /* a program's join of MGID 0 renamed the kernel's group */
+		return;
+	}
 	must_check = needs_check(member, record);
 	completed.mtu = known_mtu(member);
 	pacer_joined(&interface->port->pacer, member->since, core->now);

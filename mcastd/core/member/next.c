@@ -147,14 +147,14 @@ static struct next step_to_join(const struct member_state *state, const struct c
 
 /*
  * A umad Delete would cut off every program on the port, so a debt is paid by joining and leaving
- * through rdma_cm, once an interface can. A program keeps its groups when their interface goes, so
- * the Delete is sent only when the kernel has dropped them all.
+ * through rdma_cm, once an interface can. A program keeps its groups when their interface goes,
+ * and its join in flight outlasts a move of the P_Key, so only a missing P_Key allows the Delete.
  */
 static struct next step_to_pay_debt(const struct member_state *state,
 				    const struct circumstances *now)
 {
 	/* An assigned MGID may by now be a program's in another partition. */
-	bool may_delete = now->partition_is_dropped && !now->has_holds && !now->is_perishable;
+	bool may_delete = now->lacks_pkey && !now->has_holds && !now->is_perishable;
 
 	if (may_delete ? !now->can_ask : now->is_blocked)
 		return just(STEP_REST);

@@ -119,7 +119,7 @@ struct circumstances {
 	/* Of its interface and port. */
 	bool has_port, is_roce, is_blocked, has_umad, can_ask, uses_sa;
 	bool has_heir; /* it is retired, and another interface is in its partition */
-	bool partition_is_dropped; /* by the kernel, for every program */
+	bool lacks_pkey;
 
 	/* Of its group. */
 	bool is_perishable; /* its MGID may name another group after a loss */

@@ -17,6 +17,7 @@ struct sighting {
 };
 
 struct audit {
+	usec began_at;
 	size_t step, count;
 	struct sighting *sightings; /* sorted */
 };
@@ -30,11 +31,11 @@ static int compare_sightings(const void *a, const void *b)
  * its own. */
 static bool is_unseen(const struct port *port, const struct membership *member)
 {
-	struct sighting wanted = { member->key.mgid, member->history.attachment.mlid,
+	struct sighting wanted = { *member_mgid(member), member->history.attachment.mlid,
 				   member_join_state(member) };
 
 	if (member->key.interface->port != port || member->state.next.step != STEP_JOINED ||
-	    member->since > port->audited_at || member->assignment)
+	    member->since > port->audit->began_at || !state_is_joined(&member->state))
 		return false;
 	return !port->audit->count || !bsearch(&wanted, port->audit->sightings, port->audit->count,
 					       sizeof(wanted), compare_sightings);
@@ -119,7 +120,7 @@ static void take_memberships(struct core *core, const struct query *query,
 static void begin(struct core *core, struct port *port)
 {
 	port->audit = allocate(1, sizeof(*port->audit));
-	port->audited_at = core->now;
+	port->audit->began_at = core->now;
 	core->moves++;
 	ask_next(core, port);
 }

@@ -60,6 +60,9 @@ def test_the_parent_changes_partition(lab, node):
     groups = node.wait_until_all(state="joined", interface="ib0", pkey="0x8001")
     assert {group["mgid"] for group in groups} == {f"ff12:401b:8001::f01:20{i}" for i in range(4)}
     assert all(group["generation"] > 1 for group in groups)
+    # The old groups are cleared only through an interface, as a program may still have them.
+    assert node.metric("sa_requests_total", kind="delete-membership") == 0
+    node.add_child(0xffff)
     node.wait_until_sa_agrees()
 
 

@@ -4,8 +4,10 @@ import signal
 import time
 from pathlib import Path
 
-from harness import MCASTCTL, NOBODY, run, wait_for
+from harness import BROADCAST, MCASTCTL, NOBODY, Counters, run, wait_for
 from jobs import alloc, pass_traffic
+
+ONE_QUERY = Counters(0, 0, 1)
 
 
 def test_every_node_derives_the_same_group_and_mckey_can_use_it(lab):
@@ -37,7 +39,7 @@ def test_a_partitions_rate_lets_slower_nodes_join(lab, node):
 
 def test_128_ranks_cost_the_sa_what_one_does(lab, node):
     def cost_of(job, ranks):
-        before = node.counters()
+        lab.forget_requests()
         script = f'for i in $(seq {ranks}); do "$0" run {job} --timeout 100 -- sleep 600 & done'
         node.daemon.process.send_signal(signal.SIGSTOP)  # so that all ask at once
         launcher = node.spawn(*NOBODY, "bash", "-c", f"{script}; wait", MCASTCTL,
@@ -47,21 +49,17 @@ def test_128_ranks_cost_the_sa_what_one_does(lab, node):
         node.daemon.process.send_signal(signal.SIGCONT)
         wait_for(lambda: [g["state"] for g in node.groups() if len(g["holds"]) == ranks] == [
             "joined"], timeout=120)
+        group, = node.groups()
         run("kill", "-KILL", "--", f"-{launcher.process.pid}")
-        wait_for(lambda: node.at_sa() == {})
-        return node.counters() - before
+        wait_for(lambda: node.at_sa(ask=lab[0]) == {})
+        requests = node.requests()
+        return requests.pop(group["mgid"]), requests
 
-    def least_cost(ranks):
-        """The counters include what IPoIB joins and leaves for IPv6 now and then."""
-        for attempt in range(3):
-            cost = cost_of(f"job-{ranks}-{attempt}", ranks)
-            if cost.joins + cost.leaves <= 3:
-                break
-        return cost
-
-    one, many = least_cost(1), least_cost(128)
-    assert (many.joins, many.leaves) == (one.joins, one.leaves) == (2, 1)
-    assert many.others <= 2  # the broadcast group and the table, when no longer cached
+    # A Set, a join and a leave. The broadcast group and the table are read unless they are fresh.
+    assert cost_of("one", 1) == (Counters(2, 1, 0), {BROADCAST: ONE_QUERY, "::": ONE_QUERY})
+    own, shared = cost_of("many", 128)
+    assert own == Counters(2, 1, 0)
+    assert shared.items() <= {BROADCAST: ONE_QUERY, "::": ONE_QUERY}.items()
 
 
 def test_a_run_hold_outlives_the_daemon_but_not_its_process(lab, node):

@@ -4,7 +4,7 @@ import random
 import re
 import sys
 
-from harness import DEFAULT_PARTITION, MCASTCTL, run, wait_for
+from harness import DEFAULT_PARTITION, MCASTCTL, Counters, run, wait_for
 
 SOCKET_RECEIVER = """
 import socket
@@ -64,8 +64,10 @@ def test_a_membership_is_send_only_while_all_its_holds_are(lab):
     assert node.members()[first["mgid"]]["JoinState"] == "0x8"
     assert not node.join("239.1.2.3")["sendOnly"]
     node.wait_until_sa_agrees()
+    lab.forget_requests()
     node.ctl("leave", "239.1.2.3")
-    node.wait_until_all(state="joined", sendOnly=True, mlid=first["mlid"])
+    node.wait_until_all(state="joined", sendOnly=True, mlid=first["mlid"], generation=1)
+    assert node.requests()[first["mgid"]] == Counters(2, 1, 0)  # the gap that the manual states
     node.wait_until_sa_agrees()
     node.stop()
     assert first["mgid"] not in lab.groups_at_sa()
@@ -127,19 +129,18 @@ def test_a_reload_touches_only_what_changed(lab):
 
     node = lab[1].start(config(99))
     node.wait_until_sa_agrees()
-    before = node.counters()
+    lab.forget_requests()
     node.config.write_text(config(200).replace("address", "adress", 1))
     failed = node.ctl("reload", check=False)
     assert failed.returncode == 1 and f"{node.config}:2: unknown key 'adress'" in failed.stderr
-    assert len(node.groups()) == 100 and (node.counters() - before).total == 0
+    assert len(node.groups()) == 100 and node.requests() == {}
 
     node.config.write_text(config(200))
     node.ctl("reload")
     node.wait_until_all(state="joined")
-    wait_for(lambda: (node.counters() - before).leaves)
-    cost = node.counters() - before
-    assert (cost.joins, cost.leaves) == (2, 1)  # the Set for its MLID, and rdma_cm's join
-    assert cost.others <= 2
+    wait_for(lambda: node.counters().leaves)
+    assert node.requests() == {"ff12:401b:ffff::f02:c8": Counters(2, 0, 0),  # a Set and a join
+                               "ff12:401b:ffff::f02:63": Counters(0, 1, 0)}
     node.wait_until_sa_agrees()
     assert "ff12:401b:ffff::f02:c8" in node.at_sa()
 

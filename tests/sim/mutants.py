@@ -1,0 +1,67 @@
+"""Breaks the core in each way below, and fails unless the simulation notices.
+
+mutants.py FOLDER OBJECT... -- COMPILER FLAG... -- LIBRARY...
+"""
+
+import subprocess
+import sys
+from pathlib import Path
+
+# What is broken; the file; the text that is replaced, and by what; what the simulation must say.
+MUTANTS = [
+    ("no Set is sent", "member/next.c", "if (!must_set(state, now))",
+     "if (!must_set(state, now) || true)", "goes before the Set"),
+    ("the Set names no MLID", "sa/set.c", "keep && mlid != MLID_ANY ? mlid : 0", "0 * mlid",
+     "does not keep"),
+    ("joins go before Sets", "run.c", "{ STEP_SET_OLD, FROM_URGENT, set_send },",
+     "{ STEP_JOIN, FROM_URGENT, join_send }, { STEP_SET_OLD, FROM_URGENT, set_send },",
+     "goes before the Set"),
+    ("a restart forgets the MLID", "restore.c", ".wanted_mlid = stored->mlid,", "",
+     "does not keep"),
+    ("the generation never rises", "member/history.c", "history->generation++;",
+     "history->generation = 1;", "its generation has not"),
+    ("the old ticket is dropped at once", "member/apply.c",
+     "if (effects & EFFECT_DROP_OLD_TICKET)",
+     "if (effects & (EFFECT_DROP_OLD_TICKET | EFFECT_SET_TICKET_ASIDE))", "cuts off a program"),
+    ("there is no pacing", "pacer.c", "if (pacer->in_flight >= pacer->window)", "if (false)",
+     "go out at once"),
+    ("a lost link-local MGID stays", "member/state.c",
+     "now->is_guarded ? EFFECT_DROP_OLD_TICKET | EFFECT_NOTE_END : 0", "now->is_guarded & 0",
+     "stays in the kernel"),
+    ("a Set goes out unsaved", "sa/set.c", "if (!member_write(core, member))", "if (false)",
+     "before it is saved"),
+]
+
+
+def finding(simulation: Path, expected: str) -> str:
+    """The first failure that says what is expected. Others do not show that the check works."""
+    with subprocess.Popen([simulation], stdout=subprocess.PIPE, text=True) as run:
+        assert run.stdout
+        found = next((line.strip() for line in run.stdout if expected in line), "")
+        run.kill()
+    return found
+
+
+def main() -> int:
+    folder = Path(sys.argv[1])
+    objects, compiler, libraries = (part.split("\0") for part in
+                                    "\0".join(sys.argv[2:]).split("\0--\0"))
+    folder.mkdir(exist_ok=True)
+    survivors = 0
+    for name, file, old, new, expected in MUTANTS:
+        source = Path("mcastd/core", file)
+        text = source.read_text()
+        if text.count(old) != 1:
+            sys.exit(f"mutant '{name}': {source} must have '{old}' exactly once")
+        (folder / "mutant.c").write_text(text.replace(old, new))
+        others = [path for path in objects if not path.endswith(str(source.with_suffix(".o")))]
+        subprocess.run([*compiler, "-w", folder / "mutant.c", *others, *libraries, "-o",
+                        folder / "sim"], check=True)
+        found = finding(folder / "sim", expected)
+        print(f"mutant '{name}': {found or 'SURVIVED'}", flush=True)
+        survivors += not found
+    return int(survivors > 0)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
