@@ -1,5 +1,4 @@
-/* What Join and Alloc share: from a call's parameters to the core's request, and the wait for it.
- */
+/* What Join and Alloc share: making the core's request, and waiting for it. */
 #pragma once
 
 #include "mcastd/api/call.h"

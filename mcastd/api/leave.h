@@ -2,8 +2,7 @@
 
 #include "mcastd/api/call.h"
 
-/* Drops the holder's holds that match, or all with NULL. If that cannot be saved, the call fails.
- */
+/* Drops the holds that match, or all with NULL. If that cannot be saved, the call fails. */
 bool leave_matching(struct call *call, const struct identity *who, member_test *matches,
 		    const void *context, size_t *dropped);
 

@@ -232,8 +232,7 @@ uint16_t *member_log_mark(struct membership *member);
 
 enum table_status { TABLE_READY, TABLE_PENDING, TABLE_FAILED };
 
-/* Sees to it that the port's table was asked for at NOT_BEFORE or later. Call again while pending.
- */
+/* Has the port's table asked for at NOT_BEFORE or later. Call again while it is pending. */
 enum table_status core_fetch_table(struct core *core, uint32_t port_id, usec not_before);
 
 /* Whether something was asked that core_run has yet to follow up. */

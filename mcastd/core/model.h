@@ -1,5 +1,4 @@
-/* The core's data: ports carry interfaces, those carry memberships, and holders keep them by holds.
- */
+/* The core's data: ports carry interfaces, those carry memberships, and holds keep them. */
 #pragma once
 
 #include "mcastd/core/core.h"
@@ -31,8 +30,7 @@ struct port {
 	usec audit_at;
 };
 
-/* Whether the partition behind an interface can take joins, as far as the SA and IPoIB have shown.
- */
+/* Whether an interface's partition can take joins, as far as the SA and IPoIB have shown. */
 struct readiness {
 	struct group_record broadcast;
 	bool has_broadcast; /* it was seen once; only while it is trusted may requests go */

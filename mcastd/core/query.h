@@ -10,8 +10,7 @@ enum query_style {
 	QUERY_ONCE, /* the same, but a copy could do harm later */
 	QUERY_SINGLE, /* one of a kind for its port or interface */
 	QUERY_EAGER, /* finds out when the SA wakes, so it is repeated quickly */
-	QUERY_VERY_EAGER, /* the same where so many groups wait that a few more copies do not count
-			   */
+	QUERY_VERY_EAGER, /* the same where so many wait that more copies do not count */
 	QUERY_TABLE, /* has a long answer, so it is repeated slowly */
 };
 

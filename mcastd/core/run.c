@@ -163,8 +163,7 @@ usec core_run(struct core *core)
 {
 	uint64_t before;
 
-	/* One step can start work for a step that has had its turn; the last pass sets the timers.
-	 */
+	/* A step can start work for one that has had its turn. The last pass sets the timers. */
 	do {
 		struct interface *interface;
 		struct port *port;

@@ -14,7 +14,7 @@
 #include "mcastd/core/sa/readiness.h"
 #include "mcastd/core/sa/table.h"
 
-/* Something that each group of the interface shows has changed. */
+/* Something that each membership of the interface shows has changed. */
 static void announce(struct core *core, const struct interface *interface)
 {
 	FOR_EACH_MEMBER(member, core)

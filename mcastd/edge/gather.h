@@ -1,5 +1,4 @@
-/* Leaves answers unread for a moment while many are due: a turn for each costs more than it does.
- */
+/* Leaves answers unread for a moment while many are due: a turn for each costs too much. */
 #pragma once
 
 #include "mcastd/loop.h"

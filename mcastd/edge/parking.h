@@ -7,8 +7,7 @@
 #include "mcastd/core/core.h"
 #include "mcastd/loop.h"
 
-/* Link-local assigned MGIDs have a channel of their own, which may have to go early: see guard.h.
- */
+/* Link-local assigned MGIDs have their own channel, which may have to go early. */
 enum parking_kind { PARKING_USUAL, PARKING_GUARDED, PARKING_KIND_COUNT };
 
 struct parking *parking_open(struct loop *loop);

@@ -63,8 +63,7 @@ static const struct {
 	[SA_SET_SERVICE] = { UMAD_METHOD_SET, UMAD_SA_ATTR_SERVICE_REC,
 			     SERVICE_MASK_ID_GID | SERVICE_MASK_PKEY | SERVICE_MASK_LEASE |
 				     SERVICE_MASK_NAME | SERVICE_MASK_DATA },
-	/* With the P_Key in the mask, OpenSM refuses to delete the record of a port that has gone.
-	 */
+	/* With the P_Key in the mask, OpenSM keeps the record of a port that has gone. */
 	[SA_DELETE_SERVICE] = { UMAD_SA_METHOD_DELETE, UMAD_SA_ATTR_SERVICE_REC,
 				SERVICE_MASK_ID_GID },
 	[SA_LIST_SWITCHES] = { UMAD_SA_METHOD_GET_TABLE, UMAD_SA_ATTR_SWITCH_INFO_REC, 0 },

@@ -13,8 +13,7 @@ void journal_close(struct journal *journal, bool forget_all);
 /* Stores the holder's holds, but for the doomed ones, before it returns: all of them or none. */
 bool journal_save_holder(struct journal *journal, const struct holder *holder, struct cause *cause);
 
-/* These are written by journal_run, in the same turn. While the state is restored, JOURNAL is NULL.
- */
+/* journal_run writes these, in the same turn. While the state is restored, JOURNAL is NULL. */
 void journal_forget_holder(struct journal *journal, const struct holder *holder);
 void journal_note_membership(struct journal *journal, const struct stored_membership *stored,
 			     bool is_gone);

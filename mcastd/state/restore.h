@@ -3,6 +3,5 @@
 
 #include "mcastd/core/core.h"
 
-/* A damaged file is kept aside, and what can be read of it is used. False if PATH cannot be opened.
- */
+/* A damaged file is kept aside, and the rest of it is used. False if PATH cannot be opened. */
 bool restore(struct core *core, const char *path, const char *boot, struct cause *cause);

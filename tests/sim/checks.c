@@ -114,8 +114,7 @@ static bool is_orphan(const struct node *node, const struct sa_group *group)
 
 	if (!(group->members[node->number] & ~held) || (group->is_stray && group->creator == node))
 		return false;
-	/* Without umad a join to clear it would be blind. A second join state goes with the first.
-	 */
+	/* Without umad, clearing it would be blind. A second join state goes with the first. */
 	return !mgid_is_assigned(mgid) || (!node->port.umad_error && !held);
 }
 

@@ -1,5 +1,4 @@
-/* The programs behind the holds: when they must attach again, and whether their datagrams arrive.
- */
+/* The programs behind the holds: when they attach, and whether their datagrams arrive. */
 #include "tests/sim/world.h"
 
 bool is_blind(const struct node *node)

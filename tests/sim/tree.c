@@ -39,8 +39,8 @@ void check_tree_leave(const struct ticket *ticket)
 	const struct node *node = ticket->node;
 
 	if (ticket->state == TICKET_ACTIVE && !ticket->kernel_group->port_event &&
-	    mgid_is_link_assigned(&ticket->record.mgid) && !cannot_know(node) &&
-	    is_last_of_daemon(ticket) && (world.sa.deaf || world.sa.paused) &&
+	    !ticket->kernel_group->pkey_event && mgid_is_link_assigned(&ticket->record.mgid) &&
+	    !cannot_know(node) && is_last_of_daemon(ticket) && (world.sa.deaf || world.sa.paused) &&
 	    now > world.sa.answered_at + REQUEST_LIFE / 2)
 		violation(node, "a leave of %s goes to an SA that has long been silent",
 			  gid_format(&ticket->record.mgid).text);

@@ -249,8 +249,7 @@ void kernel_port_event(struct node *node);
 void kernel_pkey_event(struct node *node);
 void kernel_unplug(struct node *node);
 
-/* Another program has an earlier group of that MGID, so the kernel answers joins from its record.
- */
+/* Another program has an earlier group of that MGID, from which the kernel answers joins. */
 bool kernel_is_misled(const struct node *node, const struct sa_group *listed);
 
 bool kernel_counts_twice(const struct node *node, const struct gid *mgid);

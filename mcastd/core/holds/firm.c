@@ -1,5 +1,4 @@
-/* Holds that are made and dropped without a wait: the configuration's, restored ones, and leaves.
- */
+/* Holds that change without a wait: the configuration's, restored ones, and leaves. */
 #include "mcastd/core/holds/holds.h"
 
 static void doom(struct holder *holder, member_test *matches, const void *context)

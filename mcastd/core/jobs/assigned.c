@@ -350,8 +350,7 @@ struct membership *assignment_to_send(const struct core *core, const struct inte
 	return new_group ? new_group->member : NULL;
 }
 
-/* A new group, or a record that is new, would be left behind by a crash unless it is on the disk.
- */
+/* A crash would leave a new group or record behind, unless it is on the disk. */
 static bool is_written(struct core *core, struct assignment *assignment, bool was_published)
 {
 	bool is_news = assignment->request == JOB_ASSIGN ||

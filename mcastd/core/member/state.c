@@ -110,8 +110,7 @@ static unsigned leave(struct member_state *state, const struct circumstances *no
 	       (is_lost ? EFFECT_STORE : 0);
 }
 
-/* The old join stays until the new one stands. A reset may take it, and leave its state at the SA.
- */
+/* The old join stays until the new one stands. A reset may leave its state at the SA. */
 static unsigned upgrade(struct member_state *state, const struct circumstances *now)
 {
 	end_membership(state, KERNEL_NONE);

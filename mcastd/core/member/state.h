@@ -1,5 +1,4 @@
-/* A membership's state, and the one function that changes it. It is pure: see apply.c for effects.
- */
+/* A membership's state, and the one function that changes it. apply.c has the effects. */
 #pragma once
 
 #include <stdbool.h>

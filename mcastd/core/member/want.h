@@ -9,8 +9,7 @@ bool hold_is_gated(const struct hold *hold);
 /* Whether it is neither gated nor of a kind that its interface rejects. */
 bool hold_counts(const struct hold *hold);
 
-/* The configuration decides a udp group's rate and MTU, or else its oldest hold: never a latecomer.
- */
+/* The configuration decides a udp group's rate and MTU, or else its oldest hold. */
 const struct terms *member_limits(const struct membership *member);
 
 struct circumstances member_circumstances(const struct core *core, const struct membership *member);

@@ -27,8 +27,7 @@ static int compare_sightings(const void *a, const void *b)
 	return memcmp(a, b, sizeof(struct sighting));
 }
 
-/* Only what was joined when the audit began, and ever since, must be in its replies. A job checks
- * its own. */
+/* Only what was joined when the audit began, and ever since, must be in its replies. */
 static bool is_unseen(const struct port *port, const struct membership *member)
 {
 	struct sighting wanted = { *member_mgid(member), member->history.attachment.mlid,

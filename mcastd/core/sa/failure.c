@@ -21,8 +21,7 @@
 #define GATHER (500 * MS)
 #define FEW 4
 
-/* All failed groups of an interface are retried in one round, so that they can share their queries.
- */
+/* An interface's failures are retried in one round, so that they can share their queries. */
 static void back_off(struct core *core, struct membership *member, const struct verdict *verdict)
 {
 	struct interface *interface = member->key.interface;

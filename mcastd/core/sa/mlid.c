@@ -42,8 +42,7 @@ static void draw_up(const struct core *core, const struct port *port, struct pla
 		plan->end = core->settings.mlid_last - MLID_FIRST + 1U;
 		return;
 	}
-	/* Low, because OpenSM rewrites every block of each switch's table up to the highest MLID.
-	 */
+	/* Low, because OpenSM rewrites each switch's table up to the highest MLID. */
 	plan->end = smaller(2 * (plan->groups + CLEARANCE), MLID_COUNT);
 	plan->first = smaller(plan->groups + CLEARANCE, plan->end / 2);
 }

@@ -19,7 +19,7 @@ void readiness_note_joined(struct interface *interface);
 /* Has the broadcast group read again before the next request. */
 void readiness_distrust(struct interface *interface);
 
-/* Forgets all that was learnt. The caller reviews the interface's groups. */
+/* Forgets all that was learnt. The caller reviews the interface's memberships. */
 void readiness_reset(struct interface *interface);
 
 /* A join without the SA's help failed. Returns true if the interface goes back to waiting for the

@@ -17,8 +17,7 @@ static uint8_t pick_limit(uint8_t asked, uint8_t of_partition, uint8_t remembere
 	return port_can ? remembered : 0;
 }
 
-/* All else comes from the broadcast group as it is now, or rdma_cm could not join what we create.
- */
+/* The rest is as the broadcast group has it now, or rdma_cm could not join what we create. */
 struct sa_request set_request(const struct core *core, const struct membership *member,
 			      uint16_t mlid)
 {
