@@ -86,12 +86,13 @@ static void port_remove(struct core *core, struct port *port)
 	port_free(core, port);
 }
 
-/* Returns whether the port's ability to ask the SA changed. */
+/* Returns whether the port's ability to ask the SA, or to read its P_Keys, changed. */
 static bool port_update(struct core *core, const struct port_facts *facts)
 {
 	struct port *port = port_find(core, facts->id);
 	uint16_t *pkeys = allocate(facts->pkey_count, sizeof(*pkeys));
 	bool could_ask = port_can_ask(port);
+	int pkey_error = port ? port->facts.pkey_error : 0;
 
 	if (!port) {
 		port = allocate(1, sizeof(*port));
@@ -107,7 +108,7 @@ static bool port_update(struct core *core, const struct port_facts *facts)
 	free(port->facts.pkeys);
 	port->facts = *facts;
 	port->facts.pkeys = pkeys;
-	return could_ask != port_can_ask(port);
+	return could_ask != port_can_ask(port) || pkey_error != facts->pkey_error;
 }
 
 static bool has_port(const struct topology *topology, uint32_t id)

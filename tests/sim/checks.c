@@ -3,8 +3,7 @@
 
 #define IDLE_FOR (25 * SECOND)
 
-/* The job's group, if exactly one port publishes it. */
-static const struct sa_group *group_of_sole_owner(const struct user *follower)
+const struct sa_group *group_of_sole_owner(const struct user *follower)
 {
 	const struct sa_group *group = NULL;
 	size_t owners = 0;

@@ -48,12 +48,23 @@ static void note_identity(const struct node *node, struct user *user)
 			user->identity = ticket->identity;
 }
 
+/* With no fault there is no cause to doubt a record. A follower looks at least every 4 s. */
+static void check_follows_promptly(const struct node *node, const struct user *user,
+				   const struct sight *sight)
+{
+	if (!world.upset_at && sight->reason == REASON_NOT_PUBLISHED && group_of_sole_owner(user) &&
+	    world.sa.born_at[user->address.value.bytes[15]] + 5 * SECOND < now)
+		violation(node, "%s waits although it is published",
+			  address_format(&user->address).text);
+}
+
 void programs_observe(struct node *node)
 {
 	FOR_EACH_USER(user, node) {
 		struct sight sight = daemon_see(user);
 
 		user->may_be_misled |= node->lost_silently;
+		check_follows_promptly(node, user, &sight);
 		if (!sight.is_up)
 			continue;
 		if (user->attached.is_up)

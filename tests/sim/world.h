@@ -334,6 +334,8 @@ void check_clean_restart(void);
 bool keeps_mlids(const struct node *node);
 
 /* checks.c */
+/* The job's group, if exactly one port publishes it. */
+const struct sa_group *group_of_sole_owner(const struct user *follower);
 void check_converged(struct node *node);
 void check_empty(const struct node *node);
 

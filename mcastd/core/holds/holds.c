@@ -110,6 +110,7 @@ static void attach(struct core *core, struct hold *hold, const struct membership
 	struct membership_key key = selection_key(hold->selection, &hold->address);
 	struct membership *member = member_get(core, &key);
 	struct hold **end = &member->holds;
+	bool asks_to_own = hold->selection->terms.job == JOB_ASSIGNED;
 
 	if (key.is_job_assigned)
 		assignment_get(core, member);
@@ -128,8 +129,8 @@ static void attach(struct core *core, struct hold *hold, const struct membership
 	if ((predecessor || member->holds == hold) &&
 	    (member->history.generation || (predecessor && member->state.is_lost)))
 		member_store(core, member);
-	if (member->assignment && hold->selection->terms.job == JOB_ASSIGNED)
-		assignment_take_over(core, member->assignment);
+	if (member->assignment && (asks_to_own || (member->holds == hold && !predecessor)))
+		assignment_set_role(core, member->assignment, asks_to_own);
 	holds_changed(core, member);
 }
 

@@ -97,8 +97,12 @@ static struct hold *find_hold(const struct request *request, size_t ahead)
 	struct place at = request->next;
 	struct address address;
 
-	while (ahead--)
-		request_advance(request, &at);
+	/* A job has one group in each part, and all are looked at in each turn. */
+	if (request->pending == request->part_count - at.part)
+		at.part += ahead;
+	else
+		while (ahead--)
+			request_advance(request, &at);
 	address = request_address(request, at);
 	selection = request->parts[at.part].selection;
 	member = selection_member(request->core, selection, &address);

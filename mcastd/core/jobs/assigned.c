@@ -36,13 +36,16 @@ void assignment_inherit(struct assignment *assignment, const struct assignment *
 	assignment->is_wary = predecessor->is_wary || predecessor->claims_mgid;
 }
 
-void assignment_take_over(struct core *core, struct assignment *assignment)
+void assignment_set_role(struct core *core, struct assignment *assignment, bool is_owner)
 {
-	if (assignment->is_owner)
+	if (assignment->is_owner == is_owner)
 		return;
-	assignment->is_owner = true;
+	assignment->is_owner = is_owner;
+	assignment->is_wary = false;
 	member_set_verdict(assignment->member, NULL);
-	stage_distrust(core, assignment);
+	stage_give_up(core, assignment);
+	if (assignment->member->is_stored)
+		member_store(core, assignment->member);
 }
 
 /* Nothing of an earlier MGID is left in it. */
@@ -71,10 +74,16 @@ static void take_loss(struct core *core, struct assignment *assignment)
 /* An MGID that programs have is remembered, for when the interface or the partition is back. */
 static void shelve(struct core *core, struct assignment *assignment)
 {
-	if (!stage_can_regain(core, assignment) && assignment->stage != STAGE_NONE)
+	if (stage_can_regain(core, assignment)) {
+		if (assignment->stage > STAGE_LOST)
+			stage_lose(core, assignment);
+	} else if (assignment->claims_mgid && assignment->member->state.is_lost) {
 		stage_distrust(core, assignment);
-	else if (assignment->stage > STAGE_LOST)
-		stage_lose(core, assignment);
+	} else if (assignment->stage != STAGE_NONE) {
+		stage_give_up(
+			core,
+			assignment); /* nothing was lost, so the job's record is as good as ever */
+	}
 	assignment->due_at = assignment->failures = 0;
 	member_set_verdict(assignment->member, NULL);
 }
@@ -99,7 +108,7 @@ static enum job_request request_for_new_mgid(struct core *core, struct assignmen
 	if (!assignment->is_owner)
 		return JOB_LOOK_UP;
 	if (core->settings.mlid_mode != MLID_OFF && !member->history.wanted_mlid &&
-	    !mlid_place(core, member))
+	    !mlids_place_for_jobs(core, member->key.interface))
 		return JOB_AWAIT_MLID;
 	return JOB_ASSIGN;
 }
@@ -202,10 +211,17 @@ static void review(struct core *core, struct assignment *assignment)
 	member_review(core, member);
 }
 
+static bool is_at_ease(struct core *core, const struct assignment *assignment)
+{
+	return assignment->stage == STAGE_LENT && state_is_joined(&assignment->member->state) &&
+	       !assignment_is_busy(assignment) && !core_is_due(core, assignment->due_at);
+}
+
 void assignments_run(struct core *core)
 {
 	FOR_EACH_SAFE(assignment, &core->assignments, entry)
-		review(core, assignment);
+		if (!is_at_ease(core, assignment))
+			review(core, assignment);
 }
 
 void assignment_hurry(struct core *core, struct assignment *assignment)
@@ -243,7 +259,7 @@ void assignment_restore(struct core *core, struct assignment *assignment,
 						      .birth = stored->birth,
 						      .mlid = stored->mlid,
 						      .pkey = stored->pkey };
-	if (stored->is_owner)
+	if (stored->is_owner || stored->published)
 		assignment->record.owner = member->key.interface->port->facts.gid;
 	if (!gid_is_zero(&assignment->mgid)) {
 		assignment->is_in_use = stored->generation && !stored->lost;

@@ -12,8 +12,8 @@ struct assignment *assignment_get(struct core *core, struct membership *member);
 /* Its first hold has come from PREDECESSOR, on another interface. */
 void assignment_inherit(struct assignment *assignment, const struct assignment *predecessor);
 
-/* An --assigned hold has arrived: this node is the owner until the group's last hold goes. */
-void assignment_take_over(struct core *core, struct assignment *assignment);
+/* A node is the owner from its first --assigned hold until the group's last hold goes. */
+void assignment_set_role(struct core *core, struct assignment *assignment, bool is_owner);
 void assignment_restore(struct core *core, struct assignment *assignment,
 			const struct stored_membership *stored);
 

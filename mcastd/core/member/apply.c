@@ -161,7 +161,7 @@ static void come_to_rest(struct core *core, struct membership *member,
 	if (member->state.is_kept)
 		return;
 	drop_ticket(core, &member->old_ticket);
-	core->lost_link_assigned |= now->is_guarded && !member->state.is_lost;
+	core->lost_link_assigned |= now->is_guarded && now->has_holds && !member->state.is_lost;
 	if (member->holds)
 		return;
 	if (!member->state.debt) {

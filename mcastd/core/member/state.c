@@ -106,8 +106,7 @@ static unsigned leave(struct member_state *state, const struct circumstances *no
 	end_membership(state, KERNEL_LEAVING);
 	doubt_debt(state);
 	state->is_lost |= is_lost;
-	return EFFECT_DROP_OLD_TICKET | EFFECT_DROP_TICKET | EFFECT_NOTE_END |
-	       (is_lost ? EFFECT_STORE : 0);
+	return EFFECT_DROP_OLD_TICKET | EFFECT_DROP_TICKET | (is_lost ? EFFECT_STORE : 0);
 }
 
 /* The old join stays until the new one stands. A reset may leave its state at the SA. */
@@ -222,7 +221,7 @@ static unsigned apply_to_debt(struct member_state *state, enum event event,
 	default:
 		state->debt = DEBT_NONE;
 		state->guard = GUARD_UNSEEN;
-		return event == EVENT_DEBT_PASSED ? EFFECT_PASS_DEBT : 0;
+		return event == EVENT_DEBT_PASSED ? EFFECT_PASS_DEBT : EFFECT_NOTE_END;
 	}
 }
 

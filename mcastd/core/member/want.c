@@ -45,7 +45,8 @@ struct circumstances member_circumstances(const struct core *core, const struct 
 		.can_ask = port_can_ask(interface->port),
 		.uses_sa = interface_uses_sa(interface),
 		.has_heir = interface->retired && interface_heir(core, interface),
-		.lacks_pkey = !interface->partition.present,
+		.lacks_pkey = !interface->partition.present && interface->port &&
+			      !interface->port->facts.pkey_error,
 		.is_perishable = member_is_perishable(member),
 		.is_guarded = mgid_is_link_assigned(member_mgid(member)),
 		.is_lent = member->assignment,

@@ -104,13 +104,22 @@ void mlids_place(struct core *core, struct interface *interface)
 	free(plan);
 }
 
-bool mlid_place(struct core *core, struct membership *member)
+static bool awaits_mlid(const struct assignment *assignment)
 {
-	struct plan *plan = make_plan(core, member->key.interface);
+	return assignment->is_owner && !assignment->claims_mgid && !assignment->query &&
+	       !assignment->member->history.wanted_mlid;
+}
+
+bool mlids_place_for_jobs(struct core *core, struct interface *interface)
+{
+	struct plan *plan = make_plan(core, interface);
+	const struct assignment *assignment;
 
 	if (!plan)
 		return false;
-	place(core, plan, member);
+	TAILQ_FOREACH(assignment, &core->assignments, entry)
+		if (assignment->member->key.interface == interface && awaits_mlid(assignment))
+			place(core, plan, assignment->member);
 	free(plan);
 	return true;
 }

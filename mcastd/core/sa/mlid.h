@@ -6,5 +6,5 @@
 /* For the interface's memberships that wait for one. */
 void mlids_place(struct core *core, struct interface *interface);
 
-/* For a job's membership. Returns false while the SA's table is awaited. */
-bool mlid_place(struct core *core, struct membership *member);
+/* For its owners of assigned groups. Returns false while the SA's table is awaited. */
+bool mlids_place_for_jobs(struct core *core, struct interface *interface);

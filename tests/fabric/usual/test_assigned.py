@@ -42,6 +42,18 @@ def test_two_owners_are_ambiguous(lab, node):
     assert alloc(lab[3], "job", "--follow")["groups"][0]["mgid"] in node.at_sa()
 
 
+def test_an_owner_that_released_while_cut_off_can_follow(lab, node):
+    alloc(node, "job", "--assigned")
+    lab.sm("pause")
+    node.ctl("release", "job")
+    node.ctl("alloc", "job", "--follow", "--no-wait")
+    lab.sm("resume")
+    node.wait_until_all(state="waiting", reason="not-published")
+    alloc(lab[2].start(), "job", "--assigned")
+    wait_until_they_meet(lab[2], node, generation=1)
+    assert len(lab.services()) == 1
+
+
 def test_assigned_groups_are_released_one_by_one(lab, node):
     mgids = {job: alloc(node, job, "--assigned")["variables"]["MCAST_MGID"] for job in "abc"}
     for job in "bac":

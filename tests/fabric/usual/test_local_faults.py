@@ -60,12 +60,16 @@ def test_a_request_that_cannot_be_sent_is_not_blamed_on_the_sa(lab):
 
 
 def test_a_pkey_table_that_cannot_be_read_is_not_an_empty_one(lab):
+    node = lab[1].start("[group b]\naddress = 239.1.2.4\n")
+    node.wait_until_all(state="joined")
+    node.stop(signal.SIGKILL)
     marker = break_call(lab, "ibv_query_pkey")
-    node = lab[1].start("[group a]\naddress = 239.1.2.3\n", prefix=PRELOAD)
+    node.start("[group a]\naddress = 239.1.2.3\n", prefix=PRELOAD)
     group, = node.wait_until_all(state="waiting", reason="port-down")
     assert "P_Key table of port sib1:1 cannot be read (Input/output error)" in group["detail"]
     marker.unlink()
     node.wait_until_sa_agrees()
+    assert node.metric("sa_requests_total", kind="delete-membership") == 0
 
 
 def test_the_debug_level_shows_each_transition_with_its_cause(lab):
