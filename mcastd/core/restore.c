@@ -56,7 +56,9 @@ static void restore_member(struct core *core, struct interface *interface,
 	    (stored->is_owner ||
 	     !gid_is_zero(stored->is_job_assigned ? &stored->assigned_mgid : &stored->mgid)))
 		strays_suspect(core, interface);
-	member_change(core, member, stored->send_only ? EVENT_AS_SEND_ONLY : EVENT_AS_FULL);
+	/* Twins share a line, but need not share a join state. */
+	if (!member_has_held_twin(core, member))
+		member_change(core, member, stored->send_only ? EVENT_AS_SEND_ONLY : EVENT_AS_FULL);
 	if (stored->is_job_assigned) {
 		assignment_restore(core, assignment_get(core, member), stored);
 		return;
@@ -139,6 +141,11 @@ static bool restore_waiting(struct core *core, const struct stored_membership *s
 	return is_held;
 }
 
+static bool has_own_history(const struct membership *member)
+{
+	return member->key.interface->port && member->history.generation;
+}
+
 /* Its holds, or some of them, may have gone to another interface, or be waiting for one. */
 static void follow_holds(struct core *core, const struct stored_membership *stored, bool is_held)
 {
@@ -153,7 +160,7 @@ static void follow_holds(struct core *core, const struct stored_membership *stor
 			key.mgid =
 				mgid_map(&meaning.address, stored->space, &interface->link.mapping);
 		member = member_find(core, &key);
-		if (member && member->holds && !(is_held && member->is_stored && interface->port))
+		if (member && member->holds && !(is_held && has_own_history(member)))
 			hand_over(core, member, stored);
 	}
 }

@@ -111,10 +111,11 @@ static bool is_orphan(const struct node *node, const struct sa_group *group)
 	uint8_t held = kernel_held(node, mgid, OWNER_DAEMON) |
 		       kernel_held(node, mgid, OWNER_OTHER_PROGRAM);
 
-	if (!(group->members[node->number] & ~held) || (group->is_stray && group->creator == node))
+	/* A second join state goes when the group is left. */
+	if (!group->members[node->number] || held || (group->is_stray && group->creator == node))
 		return false;
-	/* Without umad, clearing it would be blind. A second join state goes with the first. */
-	return !mgid_is_assigned(mgid) || (!node->port.umad_error && !held);
+	return !mgid_is_assigned(mgid) ||
+	       !node->port.umad_error; /* or clearing it would be blind */
 }
 
 static void check_orphans(const struct node *node)

@@ -5,6 +5,7 @@
 #include "mcastd/core/member/status.h"
 #include "mcastd/core/query.h"
 #include "mcastd/core/sa/failure.h"
+#include "mcastd/core/sa/strays.h"
 
 /* Just after an SM restart a Set can fail for no lasting reason. */
 #define QUICK_ATTEMPTS 3
@@ -110,6 +111,9 @@ static void take_check(struct core *core, struct assignment *assignment,
 	if (reply->outcome == SA_NO_RECORDS ||
 	    (reply_group(reply) && !is_jobs_group(assignment, reply))) {
 		core->counters.silent_losses += is_renewal;
+		if (reply_group(reply)) /* the port is in a group that the kernel takes for ours */
+			strays_suspect_in(core, member->key.interface->port,
+					  reply_group(reply)->pkey);
 		member_change(core, member, EVENT_LOSS);
 		return;
 	}

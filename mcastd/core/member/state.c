@@ -63,8 +63,11 @@ static unsigned lose(struct member_state *state, const struct circumstances *now
 /* The kernel sends a join in flight again, which for an assigned MGID would be a blind retry. */
 static bool is_lost_by_reset(const struct member_state *state, const struct circumstances *now)
 {
-	return state_is_member(state) || (now->is_lent && !state->is_lost) ||
-	       (now->is_perishable && state->kernel == KERNEL_JOINING);
+	bool may_be_in_use = now->is_lent || (now->was_joined && now->has_holds);
+
+	if (state_is_member(state) || !now->is_perishable)
+		return state_is_member(state);
+	return state->kernel == KERNEL_JOINING || (may_be_in_use && !state->is_lost);
 }
 
 static unsigned reset(struct member_state *state, const struct circumstances *now)

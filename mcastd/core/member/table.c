@@ -80,6 +80,19 @@ static struct membership *twin_on(const struct core *core, struct interface *int
 								      : NULL;
 }
 
+bool member_has_held_twin(const struct core *core, const struct membership *member)
+{
+	struct interface *interface;
+
+	TAILQ_FOREACH(interface, &core->interfaces, entry) {
+		const struct membership *twin = twin_on(core, interface, member);
+
+		if (twin && twin->holds)
+			return true;
+	}
+	return false;
+}
+
 /* Twins share one line, from which no hold's generation may fall. */
 static struct history shared_history(const struct core *core, const struct membership *member)
 {
@@ -91,10 +104,15 @@ static struct history shared_history(const struct core *core, const struct membe
 	TAILQ_FOREACH(interface, &core->interfaces, entry) {
 		const struct membership *twin = twin_on(core, interface, member);
 
-		if (twin && twin->holds && !member->holds && !history.generation)
-			history = twin->history;
-		else if (twin && twin->holds)
-			history_merge(&history, &twin->history, false);
+		if (!twin || !twin->holds)
+			continue;
+		history_merge(&history, &twin->history, false);
+		if (twin->history.wanted_mlid && !state_is_member(&member->state) &&
+		    (!member->holds || state_is_member(&twin->state) ||
+		     interface_is_blocked(member->key.interface))) {
+			history.wanted_mlid = twin->history.wanted_mlid;
+			history.attachment = twin->history.attachment;
+		}
 	}
 	return history;
 }

@@ -23,6 +23,9 @@ void members_free(struct core *core);
 /* Puts it at the end of the queue of its step, having taken it out of that of FROM. */
 void member_requeue(struct core *core, struct membership *member, struct next from);
 
+/* Whether its group is held on another interface of the same port and partition. */
+bool member_has_held_twin(const struct core *core, const struct membership *member);
+
 struct stored_membership member_to_store(const struct core *core, const struct membership *member);
 void member_store(struct core *core, struct membership *member);
 

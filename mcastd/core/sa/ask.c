@@ -27,11 +27,12 @@ static void take_proof(struct core *core, struct membership *member,
 static bool is_strangers(const struct membership *member, const struct group_record *record)
 {
 	const struct history *history = &member->history;
+	uint16_t mlid =
+		history->confirmed_mlid ? history->confirmed_mlid : history->attachment.mlid;
 
-	return record && member_is_perishable(member) &&
-	       !member_matches(member, record,
-			       history->confirmed_mlid ? history->confirmed_mlid
-						       : history->attachment.mlid);
+	if (!member_is_perishable(member))
+		return false;
+	return record ? !member_matches(member, record, mlid) : history->attachment.mlid != mlid;
 }
 
 static void take_check(struct core *core, struct membership *member, const struct sa_reply *reply)

@@ -25,6 +25,15 @@ void strays_suspect(struct core *core, struct interface *interface)
 	core->moves++;
 }
 
+void strays_suspect_in(struct core *core, const struct port *port, uint16_t pkey)
+{
+	struct interface *interface;
+
+	TAILQ_FOREACH(interface, &core->interfaces, entry)
+		if (interface->port == port && interface->link.mapping.pkey == (pkey | PKEY_FULL))
+			strays_suspect(core, interface);
+}
+
 static void end_search(struct core *core, struct interface *interface)
 {
 	struct stored_membership stored = strays_to_store(interface);
@@ -38,24 +47,34 @@ static void end_search(struct core *core, struct interface *interface)
 	core->actions->store(core->context, &stored, true);
 }
 
-static bool is_claimed(const struct core *core, const struct port *port, const struct gid *mgid)
+static struct membership *claimant_of(const struct core *core, const struct port *port,
+				      const struct gid *mgid)
 {
 	const struct assignment *assignment;
 
 	TAILQ_FOREACH(assignment, &core->assignments, entry)
-		if (assignment->member->key.interface->port == port && assignment->claims_mgid &&
-		    gid_equal(&assignment->mgid, mgid) &&
-		    (assignment->member->state.kernel || assignment->member->state.is_kept))
-			return true;
-	return false;
+		if (assignment->member->key.interface->port == port &&
+		    assignment->member->state.is_kept && assignment->claims_mgid &&
+		    gid_equal(&assignment->mgid, mgid))
+			return assignment->member;
+	return NULL;
 }
 
-static bool may_be_stray(const struct core *core, const struct interface *interface,
-			 const struct group_record *record)
+/* A job's group is looked at again when the job ends, as the stray may be a second join state. */
+static void take_record(struct core *core, struct interface *interface,
+			const struct group_record *record)
 {
-	return mgid_is_assigned(&record->mgid) && record->qkey == UDP_QKEY &&
-	       (record->pkey | PKEY_FULL) == interface->link.mapping.pkey &&
-	       !is_claimed(core, interface->port, &record->mgid);
+	struct membership *claimant = claimant_of(core, interface->port, &record->mgid);
+
+	if (!mgid_is_assigned(&record->mgid) || record->qkey != UDP_QKEY ||
+	    (record->pkey | PKEY_FULL) != interface->link.mapping.pkey)
+		return;
+	if (claimant)
+		member_change(core, claimant, EVENT_MAY_BE_LISTED);
+	else
+		member_owe(core,
+			   &(struct membership_key){ interface, record->mgid, SPACE_UDP, false },
+			   false);
 }
 
 /* Joining and leaving through rdma_cm is harmless where another program holds the group. */
@@ -66,11 +85,7 @@ static void take_memberships(struct core *core, const struct query *query,
 
 	interface->strays_query = NULL;
 	for (size_t i = 0; i < reply->count; i++)
-		if (may_be_stray(core, interface, &reply->groups[i]))
-			member_owe(core,
-				   &(struct membership_key){ interface, reply->groups[i].mgid,
-							     SPACE_UDP, false },
-				   false);
+		take_record(core, interface, &reply->groups[i]);
 	if (query->is_outdated || reply->outcome >= SA_SILENT || interface_is_blocked(interface))
 		interface->strays_at = core->now + KERNEL_PATIENCE;
 	else

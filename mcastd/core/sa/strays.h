@@ -8,5 +8,6 @@
 
 /* The search is stored, as MGID 0, and waits for the interface. */
 void strays_suspect(struct core *core, struct interface *interface);
+void strays_suspect_in(struct core *core, const struct port *port, uint16_t pkey);
 void strays_run(struct core *core, struct interface *interface);
 struct stored_membership strays_to_store(const struct interface *interface);
