@@ -56,6 +56,12 @@ static void pass_debt(struct core *core, const struct membership *member)
 	member_owe(core, &key, member->state.send_only);
 }
 
+static bool may_have_other_mlid_stored(const struct core *core, const struct membership *member)
+{
+	return member->history.wanted_mlid != member->history.attachment.mlid ||
+	       member_has_held_twin(core, member);
+}
+
 static void carry_out(struct core *core, struct membership *member, unsigned effects,
 		      const struct circumstances *now)
 {
@@ -68,8 +74,7 @@ static void carry_out(struct core *core, struct membership *member, unsigned eff
 		member->query->is_outdated = true;
 	if (effects & EFFECT_NOTE_END)
 		core->lost_link_assigned |= now->is_guarded;
-	if (effects & EFFECT_CONFIRM &&
-	    member->history.wanted_mlid != member->history.attachment.mlid)
+	if (effects & EFFECT_CONFIRM && may_have_other_mlid_stored(core, member))
 		effects |= EFFECT_UPDATE_STORED;
 	if (effects & EFFECT_CONFIRM && history_confirm(core, member)) {
 		effects |= EFFECT_STORE;

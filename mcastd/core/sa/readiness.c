@@ -42,14 +42,15 @@ static usec back_off(struct core *core, usec since, usec least, usec most)
 
 /*
  * An SA that has answered since the port was last reset has died since. Before any reset it may
- * have, too, and restored groups would then reach the next one without their Sets.
+ * have, too, and restored groups would then reach the next one without their Sets or checks.
  */
 static bool may_be_away(const struct core *core, const struct interface *interface)
 {
 	const struct port *port = interface->port;
 
-	return port->heard_at || (!port->was_reset && interface->counts[STEP_SET_OLD] &&
-				  core->now < interface->readiness.failing_since + LONG_OUTAGE);
+	return port->heard_at ||
+	       (!port->was_reset && interface_count(interface, STEP_SET_OLD, STEP_ASK) &&
+		core->now < interface->readiness.failing_since + LONG_OUTAGE);
 }
 
 /* Some SAs may answer only the kernel. IPoIB being ready shows that, unless the SA is away. */

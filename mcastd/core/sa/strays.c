@@ -69,12 +69,19 @@ static void take_record(struct core *core, struct interface *interface,
 	if (!mgid_is_assigned(&record->mgid) || record->qkey != UDP_QKEY ||
 	    (record->pkey | PKEY_FULL) != interface->link.mapping.pkey)
 		return;
-	if (claimant)
+	if (claimant &&
+	    claimant->key.interface->link.mapping.pkey != interface->link.mapping.pkey) {
+		/* The SA has given the job's MGID away, and the kernel has to forget it first. */
+		if (state_is_member(&claimant->state))
+			member_apply(core, claimant, EVENT_LOSS);
+		strays_suspect(core, interface);
+	} else if (claimant) {
 		member_change(core, claimant, EVENT_MAY_BE_LISTED);
-	else
+	} else {
 		member_owe(core,
 			   &(struct membership_key){ interface, record->mgid, SPACE_UDP, false },
 			   false);
+	}
 }
 
 /* Joining and leaving through rdma_cm is harmless where another program holds the group. */
@@ -83,9 +90,9 @@ static void take_memberships(struct core *core, const struct query *query,
 {
 	struct interface *interface = query->subject;
 
-	interface->strays_query = NULL;
 	for (size_t i = 0; i < reply->count; i++)
 		take_record(core, interface, &reply->groups[i]);
+	interface->strays_query = NULL;
 	if (query->is_outdated || reply->outcome >= SA_SILENT || interface_is_blocked(interface))
 		interface->strays_at = core->now + KERNEL_PATIENCE;
 	else
