@@ -7,6 +7,7 @@
 
 /* A tally is logged when nothing has been added to it for a while, or when it is this old. */
 #define QUIET (300 * MS)
+#define QUIET_FOR_FAILURES (2 * SECOND) /* while busy: the core diagnoses them in batches */
 #define QUIET_WHILE_BUSY (5 * SECOND)
 #define AGE_MAX (30 * SECOND)
 
@@ -126,8 +127,8 @@ void report_run(struct report *report)
 		loop_wake_at(report->loop, report->loop->now);
 	while (report->count) {
 		const struct tally *oldest = &report->tallies[0];
-		usec quiet =
-			core_is_busy(report->core) && !oldest->reason ? QUIET_WHILE_BUSY : QUIET;
+		usec when_busy = oldest->reason ? QUIET_FOR_FAILURES : QUIET_WHILE_BUSY;
+		usec quiet = core_is_busy(report->core) ? when_busy : QUIET;
 
 		if (!loop_is_due(report->loop,
 				 smaller(oldest->grown_at + quiet, oldest->began_at + AGE_MAX)))

@@ -174,11 +174,11 @@ struct core {
 	struct membership *members;
 	struct holder *holders;
 	usec next_expiry;
+	usec abandoned_joins_end_at; /* until then the kernel may go on sending one */
 
 	/* Of an earlier run, on ports or in partitions that have no interface now. */
 	struct stored_membership *unplaced;
 	size_t unplaced_count;
-	usec earlier_joins_end_at; /* until then the kernel may go on sending that run's joins */
 
 	struct membership_queue feed; /* by last change */
 	struct membership_queue graveyard; /* gone, but a watcher has yet to hear of it */

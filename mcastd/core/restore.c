@@ -169,7 +169,7 @@ void core_restore(struct core *core, const struct stored_membership *stored, siz
 {
 	bool *is_held = allocate(count, sizeof(*is_held));
 
-	core->earlier_joins_end_at = count ? core->now + KERNEL_PATIENCE : 0;
+	core->abandoned_joins_end_at = count ? core->now + KERNEL_PATIENCE : 0;
 	for (size_t i = 0; i < count; i++)
 		is_held[i] = stored[i].port_guid ? restore_where_held(core, &stored[i])
 						 : restore_waiting(core, &stored[i]);

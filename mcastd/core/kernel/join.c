@@ -46,6 +46,8 @@ void join_note_abandoned(struct core *core, const struct membership *member)
 
 static void fail_join(struct core *core, struct membership *member, int error)
 {
+	if (error == ETIME)
+		core->abandoned_joins_end_at = core->now + KERNEL_PATIENCE;
 	if (error != EINVAL)
 		join_note_abandoned(core, member);
 	member_change(core, member, EVENT_JOIN_FAILED);

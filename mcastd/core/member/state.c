@@ -91,12 +91,17 @@ static unsigned reset(struct member_state *state, const struct circumstances *no
 	return effects | EFFECT_CLEAR_VERDICT | EFFECT_REQUEUE;
 }
 
-static unsigned become_member(struct member_state *state, enum listing listing)
+static unsigned become_member(struct member_state *state, enum listing listing,
+			      const struct circumstances *now)
 {
+	/* A join that outlived its group makes the kernel answer without asking the SA. */
+	bool may_be_unpaid = state->debt && now->is_perishable && now->has_old_ticket &&
+			     !state_is_wanted(state, now);
+
 	state->kernel = KERNEL_MEMBER;
 	state->listing = (uint8_t)listing;
 	state->guard = GUARD_UNSEEN;
-	state->debt = DEBT_NONE;
+	state->debt = may_be_unpaid ? DEBT_UNPROVEN : DEBT_NONE;
 	state->cache_is_old = false;
 	reopen_set(state);
 	return EFFECT_DROP_OLD_TICKET;
@@ -303,9 +308,9 @@ unsigned state_apply(struct member_state *state, enum event event, const struct 
 		state->kernel = KERNEL_JOINING;
 		return 0;
 	case EVENT_JOINED:
-		return become_member(state, LISTING_UNCONFIRMED);
+		return become_member(state, LISTING_UNCONFIRMED, now);
 	case EVENT_JOINED_UNCHECKED:
-		return become_member(state, LISTING_CHECK_DUE);
+		return become_member(state, LISTING_CHECK_DUE, now);
 	case EVENT_JOIN_FAILED:
 		end_membership(state, KERNEL_NONE);
 		return EFFECT_DROP_TICKET;

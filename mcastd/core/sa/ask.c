@@ -17,7 +17,7 @@ static void take_proof(struct core *core, struct membership *member,
 	    (!record || !member_matches(member, record, member->history.confirmed_mlid))) {
 		member->history.lost_at = core->now;
 		member_change(core, member, EVENT_LOSS);
-	} else if (!record && core->now < core->earlier_joins_end_at) {
+	} else if (!record && core->now < core->abandoned_joins_end_at) {
 		failure_ask_again_later(core, member);
 	} else {
 		member_change(core, member, record ? EVENT_DEBT_PROVEN : EVENT_DEBT_ENDED);

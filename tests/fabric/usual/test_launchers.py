@@ -47,17 +47,18 @@ def host_names():
 def test_two_mpi_jobs_each_hear_only_themselves_across_an_sm_restart(lab):
     nodes = [lab[number].start() for number in (1, 2, 3)]
     agent = write_program(Path("/run/lab/agent"), AGENT)
-    jobs = [lab[0].spawn(
-        "mpirun", "--allow-run-as-root", "--host", "node1,node2,node3", "--bind-to", "none",
-        "--mca", "plm_rsh_agent", agent, "--mca", "plm_rsh_no_tree_spawn", 1, "--mca", "pml", "ob1",
-        "--mca", "btl", "tcp,self", "--mca", "mpi_yield_when_idle", 1, "--mca", "osc", "^ucx",
-        MCASTCTL, "run", job, "--timeout", 60, "--", BUILD / "tools/mpi-broadcast", 100)
-        for job in ("left", "right")]
-    for job in jobs:
-        job.wait_for_output("round 10 ", timeout=180)
+    jobs = []
+    for name in "left", "right":
+        jobs.append(lab[0].spawn(
+            "mpirun", "--allow-run-as-root", "--host", "node1,node2,node3", "--bind-to", "none",
+            "--mca", "plm_rsh_agent", agent, "--mca", "plm_rsh_no_tree_spawn", 1,
+            "--mca", "pml", "ob1", "--mca", "btl", "tcp,self", "--mca", "mpi_yield_when_idle", 1,
+            "--mca", "osc", "^ucx", MCASTCTL, "run", name, "--timeout", 60, "--",
+            BUILD / "tools/mpi-broadcast", 100))
+        jobs[-1].wait_for_output("round 10 ", timeout=180)
+        # Its ranks stand still, so that it cannot end before the other starts or the SM restarts.
+        run("pkill", "-STOP", "-x", "mpi-broadcast")
 
-    # The ranks stand still meanwhile, so that neither job can end before the restart.
-    run("pkill", "-STOP", "-x", "mpi-broadcast")
     groups = nodes[0].at_sa()
     assert len(groups) == 2 and all(node.at_sa() == groups for node in nodes)
     lab.restart_sm()
