@@ -29,9 +29,16 @@ def symbols(objects: Path, source: Path, *options: str) -> list[str]:
 
 def call_graph(objects: Path) -> dict[Path, set[Path]]:
     files = [path for path in sources("mcastd") if path.suffix == ".c"]
-    homes = {name: path for path in files for name in symbols(objects, path, "-g", "--defined-only")}
+    homes = {name: path for path in files
+             for name in symbols(objects, path, "-g", "--defined-only")}
     return {path: {homes[name] for name in symbols(objects, path, "-u") if name in homes}
             for path in files}
+
+
+def is_above(callee: Path, caller: Path) -> bool:
+    callee_folder, caller_folder = callee.parent.name, caller.parent.name
+    return (callee_folder in FOLDERS and caller_folder in FOLDERS
+            and FOLDERS.index(callee_folder) > FOLDERS.index(caller_folder))
 
 
 def check_calls(graph: dict[Path, set[Path]]) -> Iterator[str]:
@@ -41,10 +48,9 @@ def check_calls(graph: dict[Path, set[Path]]) -> Iterator[str]:
         yield "these call each other in a circle: " + " <- ".join(map(str, error.args[1]))
     for caller, callees in graph.items():
         for callee in callees if caller.is_relative_to(CORE) else ():
-            folders = [path.parent.name for path in (caller, callee)]
             if not callee.is_relative_to(CORE) and callee != Path("mcastd/base.c"):
                 yield f"{caller} calls {callee}, which is outside the core"
-            elif set(folders) <= set(FOLDERS) and folders != sorted(folders, key=FOLDERS.index)[::-1]:
+            elif is_above(callee, caller):
                 yield f"{caller} calls {callee}, which is above it"
 
 
