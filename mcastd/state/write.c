@@ -58,7 +58,7 @@ static json_t *pack_holds(const struct hold *first)
 			continue;
 		for (; next && extends(&hold, &range, next); next = hold_view(next).next_of_holder)
 			range.count++;
-		if (hold.terms != terms || hold.terms->job) {
+		if (!terms || hold.terms != terms || terms->job) {
 			json_t *entry = pack_terms(hold.terms, hold.index);
 
 			terms = hold.terms;
