@@ -335,7 +335,8 @@ class Lab:
     def wait_for_ipoib(self) -> None:
         """Until every node's IPoIB is in the broadcast group."""
         def all_are_back() -> bool:
-            text = self[0].run("saquery", "--smkey", 1, "--mgid", BROADCAST, "MCMR").stdout
+            text = self[0].run("saquery", "-t", 200, "--smkey", 1, "--mgid", BROADCAST,
+                               "MCMR").stdout
             return {node.gid() for node in self.nodes} <= {
                 record["PortGid"] for record in parse_records(text)}
         wait_for(all_are_back)
