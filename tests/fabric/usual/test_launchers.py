@@ -47,27 +47,37 @@ def host_names():
 def test_two_mpi_jobs_each_hear_only_themselves_across_an_sm_restart(lab):
     nodes = [lab[number].start() for number in (1, 2, 3)]
     agent = write_program(Path("/run/lab/agent"), AGENT)
-    jobs = []
+    jobs = {}
     for name in "left", "right":
-        jobs.append(lab[0].spawn(
+        # In a shared folder, one orted removes what the other has just made, and its mpirun hangs.
+        folder = Path("/run/lab", name)
+        folder.mkdir()
+        (folder / name).symlink_to(BUILD / "tools/mpi-broadcast")
+        jobs[name] = lab[0].spawn(
             "mpirun", "--allow-run-as-root", "--host", "node1,node2,node3", "--bind-to", "none",
             "--mca", "plm_rsh_agent", agent, "--mca", "plm_rsh_no_tree_spawn", 1,
             "--mca", "pml", "ob1", "--mca", "btl", "tcp,self", "--mca", "mpi_yield_when_idle", 1,
-            "--mca", "osc", "^ucx", MCASTCTL, "run", name, "--timeout", 60, "--",
-            BUILD / "tools/mpi-broadcast", 100))
-        jobs[-1].wait_for_output("round 10 ", timeout=180)
-        # Its ranks stand still, so that it cannot end before the other starts or the SM restarts.
-        run("pkill", "-STOP", "-x", "mpi-broadcast")
+            "--mca", "osc", "^ucx", "--mca", "orte_tmpdir_base", folder,
+            MCASTCTL, "run", name, "--timeout", 60, "--", folder / name, 100)
+
+    # Its ranks stand still, so that a job cannot end before the other starts or the SM restarts.
+    def stop_those_under_way():
+        for name in [name for name in starting if "round 10 " in jobs[name].output]:
+            run("pkill", "-STOP", "-x", name)
+            starting.remove(name)
+        return not starting
+    starting = set(jobs)
+    wait_for(stop_those_under_way, timeout=180)
 
     groups = nodes[0].at_sa()
     assert len(groups) == 2 and all(node.at_sa() == groups for node in nodes)
     lab.restart_sm()
     for node in nodes:
         node.wait_until_all(state="joined", rejoins=1, mlidKept=True)
-    run("pkill", "-CONT", "-x", "mpi-broadcast")
+    run("pkill", "-CONT", "-x", "left|right")
 
     heard = []
-    for job in jobs:
+    for job in jobs.values():
         assert job.process.wait(180) == 0, job.output
         ranks = re.findall(r"had 100 rounds on (\S+), and 0 datagrams of other jobs", job.output)
         assert len(ranks) == 3 and len(set(ranks)) == 1
