@@ -5,13 +5,13 @@ import re
 import subprocess
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from datetime import datetime
 from ipaddress import IPv4Address
 from pathlib import Path
 from statistics import median
 
-from harness import MCASTCTL, Lab, Node, wait_for
+from harness import MCASTCTL, MCASTD, RELEASED_MCASTD, Lab, Node, wait_for
 
 ROUNDS = int(os.environ.get("BENCH_ROUNDS", 5))
 WINDOWS = (16, 32, 64)
@@ -34,6 +34,10 @@ def show(work: str, figure: float, target: float, unit: str, detail: str) -> Non
     print(f"{work:<44}{figure:>7.2f} {unit:<3} target {target:<5g}{verdict:<8}{detail}", flush=True)
 
 
+def spread(runs: Sequence[float]) -> str:
+    return f"{median(runs):.2f} ({min(runs):.2f} to {max(runs):.2f})"
+
+
 def cpu_seconds(node: Node) -> float:
     return int(Path(f"/proc/{node.pid}/schedstat").read_text().split()[0]) / 1e9
 
@@ -46,6 +50,7 @@ class Bench:
     def __init__(self) -> None:
         self.lab = Lab()
         self.node = self.lab[1]
+        self.program = MCASTD
 
     def wait_until_quiet(self) -> None:
         """Until the SM has stopped working off the last measurement."""
@@ -93,7 +98,7 @@ class Bench:
     def our_join(self, config: str, count: int) -> tuple[float, float, float]:
         """Our time to join, our time to leave, and the SA requests for each leave."""
         self.fresh_sm()
-        self.node.start(config)
+        self.node.start(config, program=self.program)
         join = self.ctl("join", "--timeout", 600, span(count))
         self.wait_until_quiet()
         before, began = self.node.counters(), time.monotonic()
@@ -127,6 +132,12 @@ class Bench:
         clock.stop()
         return back - float(re.findall(r"lost at (\S+)", clock.output)[0])
 
+    def our_rejoin(self) -> float:
+        self.node.start(program=self.program).join(span(1000))
+        seconds = self.time_to_recover()
+        self.node.stop()
+        return seconds
+
     def rejoins(self) -> None:
         bare: dict[int, list[float]] = {window: [] for window in WINDOWS}
         ours = []
@@ -135,9 +146,7 @@ class Bench:
                 holder = self.node.hold(f"{FIRST}+1000", space="ipoib", rejoin=True, window=window)
                 bare[window].append(self.time_to_recover())
                 holder.stop()
-            self.node.start().join(span(1000))
-            ours.append(self.time_to_recover())
-            self.node.stop()
+            ours.append(self.our_rejoin())
         base, window = min((median(runs), size) for size, runs in bare.items())
         show("SM restart until the SA has 1,000 again", median(ours) / base, 1, "x",
              f"{median(ours):.2f} s, baseline {base:.2f} s (best window: {window})")
@@ -145,7 +154,7 @@ class Bench:
     def cycle(self, count: int) -> tuple[float, float]:
         """The daemon's CPU time to join, list and leave, and its peak memory in MB."""
         self.fresh_sm()
-        before = cpu_seconds(self.node.start(OFF))
+        before = cpu_seconds(self.node.start(OFF, program=self.program))
         self.ctl("join", "--timeout", 600, span(count))
         self.ctl("list")
         self.ctl("leave", span(count))
@@ -205,6 +214,19 @@ class Bench:
             print(f"switch table writes for a second member's join, {work}: {median(costs):g}")
             for node in pair:
                 node.stop()
+
+    def released(self) -> None:
+        """The last release and this build in turn. It has no target: read it with the spread."""
+        works = ("join 2,000, mlid = off (s)", "join 2,000, keeping MLIDs (s)", "leave 2,000 (s)",
+                 "re-join 1,000 (s)", "CPU for 4,000 groups (s)", "memory for them (MB)")
+        runs: dict[str, list[tuple[float, ...]]] = {RELEASED_MCASTD: [], MCASTD: []}
+        for _ in range(ROUNDS):
+            for self.program in runs:
+                joins = self.our_join(OFF, 2000)[0], *self.our_join("", 2000)[:2]
+                runs[self.program].append((*joins, self.our_rejoin(), *self.cycle(4000)))
+        for work, old, new in zip(works, zip(*runs[RELEASED_MCASTD]), zip(*runs[MCASTD])):
+            print(f"{work:<32}{median(new) / median(old):.2f} x the release: "
+                  f"{spread(new)} against {spread(old)}")
 
     def nodes(self) -> None:
         """Each node holds 8 of 64 groups."""

@@ -22,7 +22,7 @@ cloned-install:
 $(BUILD)/released/build/mcastd:
 	rm -rf $(BUILD)/released && mkdir -p $(BUILD)/released
 	git archive $(RELEASED_COMMIT) | tar -xC $(BUILD)/released
-	env -u MAKEFLAGS make -s -j$(JOBS) -C $(BUILD)/released BUILD=build CFLAGS=-O0 build/mcastd
+	env -u MAKEFLAGS make -s -j$(JOBS) -C $(BUILD)/released BUILD=build build/mcastd
 
 # One boot for each shape of the lab. The installed product comes last, as it changes the guest.
 test-fabric: lab-programs $(BUILD)/tools/mpi-broadcast $(BUILD)/released/build/mcastd cloned-install deb
@@ -36,7 +36,7 @@ soak: lab-programs
 	LAB_NODES=8 LAB_TIMEOUT=3600 $(LAB) $(LAB_PYTHON) tests/fabric/soak.py $(SOAK_SEED) $(SOAK_FAULTS)
 
 # A miss fails the command, but only after every part has run.
-bench: lab-programs $(BUILD)/sim-scale
+bench: lab-programs $(BUILD)/sim-scale $(BUILD)/released/build/mcastd
 	@status=0; $(BUILD)/sim-scale || status=1; \
 	LAB_TIMEOUT=7200 $(LAB) $(LAB_PYTHON) tests/bench/bench.py $(BENCH_PARTS) || status=1; \
 	LAB_NODES=32 $(LAB) $(LAB_PYTHON) tests/bench/bench.py nodes || status=1; \
