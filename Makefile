@@ -18,7 +18,7 @@ PKG_CONFIG ?= pkg-config
 CFLAGS ?= -O2 -g -D_FORTIFY_SOURCE=2 -fstack-protector-strong
 WARNINGS := -Wall -Wextra -Wconversion -Wshadow -Wformat=2 -Wstrict-prototypes \
 	-Wmissing-prototypes -Wundef -Wwrite-strings -Wvla
-DAEMON_PACKAGES := librdmacm libibverbs libibumad libnl-route-3.0 inih jansson libsystemd
+DAEMON_PACKAGES := librdmacm libibverbs libibumad libnl-3.0 libnl-route-3.0 inih jansson libsystemd
 CLIENT_PACKAGES := libibverbs jansson
 SOURCE_FLAGS = -std=gnu11 -D_GNU_SOURCE -I. -DVERSION='"$(VERSION)"' \
 	-DSYSCONFDIR='"$(SYSCONFDIR)"' $(PACKAGE_FLAGS)

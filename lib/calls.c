@@ -57,6 +57,7 @@ static struct mcast_group decode_group(const json_t *json)
 		.mtu = number_field(json, "mtu"),
 		.generation = number_field(json, "generation"),
 		.send_only = json_is_true(json_object_get(json, "sendOnly")),
+		.protection = text_field(json, "protection"),
 	};
 	struct gid mgid;
 
@@ -106,11 +107,11 @@ static int invalid(struct mcast *handle, const struct cause *cause)
 	return client_fail(handle, MCAST_INVALID, "invalid-argument", "%s", cause->text);
 }
 
-static struct value_text format_pkey(unsigned pkey)
+static struct value_text format_hex(unsigned number)
 {
 	struct value_text out;
 
-	snprintf(out.text, sizeof(out.text), "0x%04x", pkey);
+	snprintf(out.text, sizeof(out.text), "0x%04x", number);
 	return out;
 }
 
@@ -120,7 +121,7 @@ static bool read_options(const struct mcast_options *given, struct mcast_options
 {
 	enum job_kind kind;
 	enum space space;
-	uint16_t pkey;
+	uint16_t number;
 	uint8_t code;
 
 	*options = (struct mcast_options)MCAST_OPTIONS_INIT;
@@ -132,7 +133,8 @@ static bool read_options(const struct mcast_options *given, struct mcast_options
 	if (!(options->timeout >= 0 && options->timeout <= TIMEOUT_MAX))
 		return fail(cause, "a timeout is at most %g seconds", TIMEOUT_MAX);
 	return (!options->interface || interface_check(options->interface, cause)) &&
-	       (!options->pkey || pkey_parse(format_pkey(options->pkey).text, &pkey, cause)) &&
+	       (!options->pkey || pkey_parse(format_hex(options->pkey).text, &number, cause)) &&
+	       (!options->mlid || mlid_parse(format_hex(options->mlid).text, &number, cause)) &&
 	       (!options->space || space_parse(options->space, &space, cause)) &&
 	       (!options->rate || rate_parse(options->rate, &code, cause)) &&
 	       (!options->mtu || mtu_parse(options->mtu, &code, cause)) &&
@@ -157,7 +159,7 @@ static json_t *encode_options(const struct mcast_options *options, enum reach re
 	set_if(out, flags & MCAST_FOR_USER, "uid", json_integer(options->uid));
 	if (reach >= TO_MATCH) {
 		set_if(out, options->interface, "interface", json_string(options->interface));
-		set_if(out, options->pkey, "pkey", json_string(format_pkey(options->pkey).text));
+		set_if(out, options->pkey, "pkey", json_string(format_hex(options->pkey).text));
 		set_if(out, options->space, "space", json_string(options->space));
 	}
 	if (reach >= TO_HOLD) {
@@ -169,6 +171,8 @@ static json_t *encode_options(const struct mcast_options *options, enum reach re
 		set_if(out, options->mtu, "mtu", json_string(options->mtu));
 		set_if(out, options->timeout > 0, "timeout", json_real(options->timeout));
 	}
+	if (reach == TO_HOLD)
+		set_if(out, options->mlid, "mlid", json_string(format_hex(options->mlid).text));
 	if (reach >= TO_ALLOCATE) {
 		set_if(out, options->kind, "kind", json_string(options->kind));
 		set_if(out, options->count, "count", json_integer(options->count));
@@ -191,6 +195,8 @@ static int call_with(const char *method, const char *key, json_t *subject, enum 
 	}
 	parameters = encode_options(&options, reach);
 	json_object_set_new(parameters, key, subject);
+	set_if(parameters, options.flags & MCAST_PROTECTED && !strcmp(method, "List"), "protected",
+	       json_true());
 	status = client_call(listener->handle, method, parameters,
 			     (options.timeout > 0 ? options.timeout : DEFAULT_TIMEOUT) +
 				     DAEMON_PATIENCE,
@@ -308,11 +314,24 @@ int mcast_release(struct mcast *handle, const char *job, const struct mcast_opti
 			    listen_with(handle, callback, context));
 }
 
-int mcast_watch(struct mcast *handle, mcast_callback *callback, void *context)
+int mcast_watch_with(struct mcast *handle, const struct mcast_options *given,
+		     mcast_callback *callback, void *context)
 {
 	struct listener listener = listen_with(handle, callback, context);
-	int status =
-		client_call(handle, "Watch", json_object(), WAIT_FOREVER, hear_groups, &listener);
+	struct mcast_options options;
+	struct cause cause;
+	json_t *parameters;
+	int status;
 
+	if (!read_options(given, &options, &cause))
+		return invalid(handle, &cause);
+	parameters = json_object();
+	set_if(parameters, options.flags & MCAST_PROTECTED, "protected", json_true());
+	status = client_call(handle, "Watch", parameters, WAIT_FOREVER, hear_groups, &listener);
 	return status ? status : listener.status;
+}
+
+int mcast_watch(struct mcast *handle, mcast_callback *callback, void *context)
+{
+	return mcast_watch_with(handle, NULL, callback, context);
 }

@@ -17,7 +17,8 @@ enum mcast_flag {
 	MCAST_REQUIRE_FULL = 1 << 1,
 	MCAST_NO_WAIT = 1 << 2,
 	MCAST_UNTIL_EXIT = 1 << 3, /* the hold ends with the calling process */
-	MCAST_FOR_USER = 1 << 4 /* act for the user in uid */
+	MCAST_FOR_USER = 1 << 4, /* act for the user in uid */
+	MCAST_PROTECTED = 1 << 5 /* list or watch the groups that other programs have joined */
 };
 
 #define MCAST_GID_TEXT_SIZE 46
@@ -37,11 +38,14 @@ struct mcast_options {
 	unsigned count; /* of job groups */
 	unsigned ttl; /* seconds */
 	uint32_t uid;
+	unsigned mlid; /* mcast_join only */
+	unsigned reserved;
 };
 
 #define MCAST_OPTIONS_INIT \
 	{ \
-		sizeof(struct mcast_options), NULL, NULL, NULL, NULL, NULL, 0, 0, 0, 0, 0, 0, 0 \
+		sizeof(struct mcast_options), NULL, NULL, NULL, NULL, NULL, 0, 0, 0, 0, 0, 0, 0, \
+			0, 0 \
 	}
 
 /* Valid until the callback returns. What is not known is NULL or 0. Fields may be added. */
@@ -67,6 +71,7 @@ struct mcast_group {
 	unsigned mtu; /* bytes */
 	unsigned generation;
 	int send_only;
+	const char *protection; /* "ready", "restored", "carried", "lost" or "ended" */
 };
 
 /* Called for each group of an answer. Return non-zero to hear no more. May be NULL. */
@@ -99,6 +104,8 @@ int mcast_lookup(struct mcast *handle, const char *job, const struct mcast_optio
 int mcast_release(struct mcast *handle, const char *job, const struct mcast_options *options,
 		  mcast_callback *callback, void *context);
 int mcast_watch(struct mcast *handle, mcast_callback *callback, void *context);
+int mcast_watch_with(struct mcast *handle, const struct mcast_options *options,
+		     mcast_callback *callback, void *context);
 
 #ifdef __cplusplus
 }

@@ -8,6 +8,7 @@ enum {
 	SIGNATURE_UDP_V4 = 0x4001,
 	SIGNATURE_UDP_V6 = 0x6001,
 	SIGNATURE_ASSIGNED = 0xa01b,
+	SIGNATURE_CARRIER = 0x6d63,
 };
 
 static void set_word(struct gid *gid, size_t index, unsigned word)
@@ -103,7 +104,9 @@ static void decode_ipv6(const struct gid *mgid, struct mgid_meaning *meaning)
 struct mgid_meaning mgid_decode(const struct gid *mgid)
 {
 	struct mgid_meaning meaning = {
-		.kind = mgid_is_assigned(mgid) ? "assigned" : "other",
+		.kind = mgid_is_assigned(mgid)	? "assigned"
+			: mgid_is_carrier(mgid) ? "carrier"
+						: "other",
 		.space = signature_space(mgid),
 		.scope = mgid->bytes[1] & 0x0f,
 	};
@@ -116,6 +119,23 @@ struct mgid_meaning mgid_decode(const struct gid *mgid)
 	else
 		decode_ipv6(mgid, &meaning);
 	return meaning;
+}
+
+struct gid mgid_carrier(uint16_t pkey, uint16_t mlid)
+{
+	struct gid mgid = { { 0xff, 0x10 | SCOPE_LINK } };
+
+	set_word(&mgid, 1, SIGNATURE_CARRIER);
+	set_word(&mgid, 2, pkey | PKEY_FULL);
+	set_word(&mgid, 7, mlid);
+	return mgid;
+}
+
+bool mgid_is_carrier(const struct gid *mgid)
+{
+	struct gid carrier = mgid_carrier(gid_word(mgid, 2), gid_word(mgid, 7));
+
+	return gid_equal(mgid, &carrier);
 }
 
 bool mgid_has_signature(const struct gid *gid)

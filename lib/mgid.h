@@ -5,6 +5,8 @@
 
 #define PKEY_FULL 0x8000
 #define PKEY_DEFAULT 0xffff
+#define MLID_FIRST 0xc000
+#define MLID_LAST 0xfffe
 #define SCOPE_LINK 2
 #define SCOPE_SITE 5
 #define UDP_QKEY 0x01234567U
@@ -22,7 +24,8 @@ struct mapping {
 };
 
 struct mgid_meaning {
-	const char *kind; /* ipv4, ipv6, broadcast, ipv6-solicited-node, assigned or other */
+	const char
+		*kind; /* ipv4, ipv6, broadcast, ipv6-solicited-node, assigned, carrier or other */
 	enum space space;
 	uint8_t scope;
 	uint16_t pkey; /* 0 unless the MGID is mapped from IP */
@@ -34,6 +37,10 @@ struct mgid_meaning {
 struct gid mgid_map(const struct address *address, enum space space, const struct mapping *mapping);
 struct gid mgid_broadcast(const struct mapping *mapping);
 struct mgid_meaning mgid_decode(const struct gid *mgid);
+
+/* The group that keeps ports on an MLID's tree for other groups' sake. Every node must agree. */
+struct gid mgid_carrier(uint16_t pkey, uint16_t mlid);
+bool mgid_is_carrier(const struct gid *mgid);
 
 bool mgid_has_signature(const struct gid *gid);
 

@@ -29,6 +29,17 @@ bool pkey_parse(const char *text, uint16_t *pkey, struct cause *cause)
 	return true;
 }
 
+bool mlid_parse(const char *text, uint16_t *mlid, struct cause *cause)
+{
+	uint64_t number;
+
+	if (!text_to_number(text, MLID_LAST, &number) || number < MLID_FIRST)
+		return fail(cause, "'%s' is not an MLID: write it like 0xc400 (0xc000 to 0xfffe)",
+			    text);
+	*mlid = (uint16_t)number;
+	return true;
+}
+
 bool space_parse(const char *text, enum space *space, struct cause *cause)
 {
 	if (!strcasecmp(text, "ipoib"))

@@ -12,6 +12,7 @@ struct value_text {
 
 /* Gives the key with its top bit set, however it was written. */
 bool pkey_parse(const char *text, uint16_t *pkey, struct cause *cause);
+bool mlid_parse(const char *text, uint16_t *mlid, struct cause *cause);
 bool space_parse(const char *text, enum space *space, struct cause *cause);
 bool rate_parse(const char *text, uint8_t *code, struct cause *cause);
 bool mtu_parse(const char *text, uint8_t *code, struct cause *cause);

@@ -17,14 +17,15 @@ static const struct verb {
 	int (*run)(struct invocation *call);
 	const char *summary, *more;
 } verbs[] = {
-	{ "join", "GROUP...", 1, ANY, JOIN, verb_join, "join groups, and hold them until 'leave'",
+	{ "join", "GROUP...", 1, ANY, JOIN " mlid", verb_join,
+	  "join groups, and hold them until 'leave'",
 	  "It waits 10 s. A group that is refused, or not joined by then, is not held." },
 	{ "leave", "GROUP...", 1, ANY, MATCH " user", verb_leave, "drop your holds on groups",
 	  "It matches on every interface and in both spaces unless narrowed." },
-	{ "list", "[GROUP...]", 0, ANY, MATCH, verb_list,
+	{ "list", "[GROUP...]", 0, ANY, MATCH " protected", verb_list,
 	  "show the groups that are held (the default)",
 	  "KEPT and OUTAGE tell whether the last re-join kept the MLID, and how long it took." },
-	{ "watch", "", 0, 0, "", verb_watch, "show the groups, and then each change",
+	{ "watch", "", 0, 0, "protected", verb_watch, "show the groups, and then each change",
 	  "With --json it prints one object a line." },
 	{ "ports", "", 0, 0, "", verb_ports, "show ports, partitions and interfaces", "" },
 	{ "map", "GROUP", 1, 1, "pkey space scope", verb_map,

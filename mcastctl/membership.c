@@ -1,6 +1,7 @@
 /* join, leave and list. */
 #include "mcastctl/groups.h"
 #include "mcastctl/output.h"
+#include "mcastctl/protected.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -9,6 +10,7 @@ struct joining {
 	struct overview overview;
 	json_t *groups; /* only for --json: the table is made while the daemon is still joining */
 	bool has_unmet, has_ipoib;
+	unsigned mlid; /* of the last group */
 };
 
 static int take_joined(const struct mcast_group *group, void *context)
@@ -18,6 +20,7 @@ static int take_joined(const struct mcast_group *group, void *context)
 
 	joining->has_unmet |= json_is_true(json_object_get(json, "unmet"));
 	joining->has_ipoib |= !strcmp(text_of(json, "space"), "ipoib");
+	joining->mlid = group->mlid;
 	overview_add(&joining->overview, json);
 	if (joining->groups)
 		json_array_append(joining->groups, json);
@@ -44,6 +47,11 @@ int verb_join(struct invocation *call)
 	if (joining.has_ipoib && (call->options.rate || call->options.mtu))
 		print_note("--rate and --mtu apply only to the udp space: an ipoib group has its "
 			   "partition's");
+	if (call->options.mlid && joining.mlid && joining.mlid != call->options.mlid)
+		print_note(
+			"the group has MLID 0x%04x, so a carrier is to keep this port on 0x%04x: "
+			"see 'mcastctl list --protected'",
+			joining.mlid, call->options.mlid);
 	json_decref(joining.groups);
 	return status;
 }
@@ -86,6 +94,7 @@ static bool is_narrowed(const struct invocation *call)
 
 int verb_list(struct invocation *call)
 {
+	bool is_protected = call->options.flags & MCAST_PROTECTED;
 	json_t *groups = json_array();
 	int status =
 		mcast_list(call->handle, call->arguments, &call->options, groups_collect, groups);
@@ -94,10 +103,13 @@ int verb_list(struct invocation *call)
 		groups_sort(groups);
 		if (call->json)
 			print_json(json_pack("{s:O}", "groups", groups));
-		else if (json_array_size(groups))
-			groups_print(groups, (struct overview){ .has_rows = true });
+		else if (!json_array_size(groups))
+			printf("No %sgroup is %s.\n", is_narrowed(call) ? "such " : "",
+			       is_protected ? "protected" : "held");
+		else if (is_protected)
+			protected_print(groups);
 		else
-			printf("No %sgroup is held.\n", is_narrowed(call) ? "such " : "");
+			groups_print(groups, (struct overview){ .has_rows = true });
 	}
 	json_decref(groups);
 	return status;

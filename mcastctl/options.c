@@ -19,6 +19,8 @@ enum option_id {
 	REQUIRE_FULL,
 	RATE,
 	MTU,
+	MLID,
+	PROTECTED,
 	TIMEOUT,
 	NO_WAIT,
 	COUNT,
@@ -50,6 +52,8 @@ static const struct {
 			   "wait while the port is a limited (partial) member" },
 	[RATE] = { "rate", "R", "of a udp group that this creates: port, partition or Gb/s" },
 	[MTU] = { "mtu", "M", "of a udp group that this creates: port, partition or bytes" },
+	[MLID] = { "mlid", "MLID", "keep the port on this MLID, with a carrier if need be" },
+	[PROTECTED] = { "protected", NULL, "show the groups that other programs have joined" },
 	[TIMEOUT] = { "timeout", "SECONDS", "how long to wait; for ping, only for the join" },
 	[NO_WAIT] = { "no-wait", NULL, "return at once, and keep the hold whatever happens" },
 	[COUNT] = { "count", "N", "how many" },
@@ -145,12 +149,13 @@ static bool read_kind(const char *kind, struct mcast_options *options, struct ca
 	return true;
 }
 
-static bool read_pkey(const char *text, unsigned *pkey, struct cause *cause)
+static bool read_with(bool (*parse)(const char *, uint16_t *, struct cause *), const char *text,
+		      unsigned *number, struct cause *cause)
 {
 	uint16_t read = 0;
-	bool valid = pkey_parse(text, &read, cause);
+	bool valid = parse(text, &read, cause);
 
-	*pkey = read;
+	*number = read;
 	return valid;
 }
 
@@ -165,7 +170,7 @@ static bool apply(enum option_id id, const char *text, struct parsing *parsing,
 		options->interface = text;
 		return interface_check(text, cause);
 	case PKEY:
-		return read_pkey(text, &options->pkey, cause);
+		return read_with(pkey_parse, text, &options->pkey, cause);
 	case SPACE:
 		options->space = text;
 		break;
@@ -185,6 +190,11 @@ static bool apply(enum option_id id, const char *text, struct parsing *parsing,
 		break;
 	case MTU:
 		options->mtu = text;
+		break;
+	case MLID:
+		return read_with(mlid_parse, text, &options->mlid, cause);
+	case PROTECTED:
+		options->flags |= MCAST_PROTECTED;
 		break;
 	case TIMEOUT:
 		return read_seconds(id, text, &options->timeout, cause);

@@ -1,4 +1,5 @@
 #include "mcastctl/output.h"
+#include "mcastctl/protected.h"
 
 #include <stdio.h>
 #include <time.h>
@@ -6,16 +7,23 @@
 static void print_change(const json_t *group)
 {
 	char line[2048], safe[sizeof(line)];
+	bool is_protected = *text_of(group, "protection");
 	time_t now = time(NULL);
 	struct tm local;
 
 	strftime(line, sizeof(line), "%T ", localtime_r(&now, &local));
 	text_append(line, sizeof(line), "%s %s %s %s", show(group, "group"),
-		    show(group, "interface"), show(group, "space"), show(group, "state"));
+		    show(group, "interface"), show(group, "space"),
+		    show(group, is_protected ? "protection" : "state"));
 	if (*text_of(group, "reason"))
 		text_append(line, sizeof(line), " (%s): %s", show(group, "reason"),
 			    show(group, "detail"));
-	if (*text_of(group, "qkey")) {
+	if (is_protected) {
+		text_append(line, sizeof(line),
+			    " mgid=%s mlid=%s carrier=%s programs=", show(group, "mgid"),
+			    show(group, "mlid"), show(group, "carrier"));
+		protected_append_programs(group, line, sizeof(line));
+	} else if (*text_of(group, "qkey")) {
 		text_append(line, sizeof(line),
 			    " mgid=%s mlid=%s member=%s generation=%s holds=%zu",
 			    show(group, "mgid"), show(group, "mlid"), show(group, "membership"),
@@ -42,5 +50,5 @@ static int take_change(const struct mcast_group *group, void *context)
 
 int verb_watch(struct invocation *call)
 {
-	return report(call, mcast_watch(call->handle, take_change, call));
+	return report(call, mcast_watch_with(call->handle, &call->options, take_change, call));
 }

@@ -1,12 +1,14 @@
 #include "mcastd/daemon.h"
 
 #include "mcastd/api/server.h"
+#include "mcastd/edge/census.h"
 #include "mcastd/edge/cm.h"
 #include "mcastd/edge/host.h"
 #include "mcastd/edge/parking.h"
 #include "mcastd/edge/responder.h"
 #include "mcastd/log.h"
 #include "mcastd/parts.h"
+#include "mcastd/protection_log.h"
 #include "mcastd/reload.h"
 #include "mcastd/report.h"
 #include "mcastd/state/journal.h"
@@ -32,17 +34,9 @@ struct stop_progress {
 	usec at;
 };
 
-static usec read_clock(clockid_t clock)
-{
-	struct timespec time;
-
-	clock_gettime(clock, &time);
-	return (usec)time.tv_sec * SECOND + (usec)time.tv_nsec / 1000;
-}
-
 static void read_time(struct parts *parts)
 {
-	parts->loop.now = read_clock(CLOCK_MONOTONIC);
+	parts->loop.now = clock_read(CLOCK_MONOTONIC);
 	core_set_time(parts->core, parts->loop.now);
 }
 
@@ -58,6 +52,7 @@ static void begin_stop(struct daemon *daemon)
 	responder_enable(parts->responder, false);
 	parking_drop_old(parts->parking);
 	core_drop_all(parts->core);
+	core_stop_protecting(parts->core);
 }
 
 static int take_signal(sd_event_source *source, const struct signalfd_siginfo *info, void *context)
@@ -117,6 +112,8 @@ static bool start(struct daemon *daemon, const struct daemon_options *options, s
 	parts->parking = parking_open(loop);
 	parts->cm = cm_open(loop, core, parts->parking);
 	parts->report = report_open(loop, core);
+	parts->protection_log = protection_log_open(loop, core);
+	parts->census = setup->census = census_open(loop, core);
 	parts->responder = setup->responder = responder_open(loop, core);
 	if (!open_loop(daemon, cause))
 		return false;
@@ -133,7 +130,7 @@ static bool start(struct daemon *daemon, const struct daemon_options *options, s
 
 static bool has_stopped(struct parts *parts, struct stop_progress *progress)
 {
-	size_t groups = core_member_count(parts->core);
+	size_t groups = core_member_count(parts->core) + core_protection_count(parts->core);
 
 	if (!progress->at || groups < progress->groups)
 		*progress = (struct stop_progress){ groups, parts->loop.now };
@@ -157,17 +154,19 @@ static void take_turn(struct parts *parts)
 	journal_run(parts->journal);
 	host_send(parts->host);
 	host_plan(parts->host);
+	census_run(parts->census);
 	cm_run(parts->cm);
 	parking_run(parts->parking, parts->core);
 	responder_run(parts->responder);
 	report_run(parts->report);
+	protection_log_run(parts->protection_log);
 	server_run(parts->server);
 }
 
 static int run_loop(struct daemon *daemon)
 {
 	struct loop *loop = &daemon->parts.loop;
-	usec spent = read_clock(CLOCK_THREAD_CPUTIME_ID);
+	usec spent = clock_read(CLOCK_THREAD_CPUTIME_ID);
 	struct stop_progress progress = { 0 };
 
 	while (daemon->mode != DAEMON_EXITING) {
@@ -177,9 +176,9 @@ static int run_loop(struct daemon *daemon)
 		take_turn(&daemon->parts);
 		if (daemon->mode == DAEMON_STOPPING && has_stopped(&daemon->parts, &progress))
 			break;
-		spent = read_clock(CLOCK_THREAD_CPUTIME_ID);
+		spent = clock_read(CLOCK_THREAD_CPUTIME_ID);
 		loop->longest_turn = larger(loop->longest_turn, spent - before);
-		now = read_clock(CLOCK_MONOTONIC);
+		now = clock_read(CLOCK_MONOTONIC);
 		result = sd_event_prepare(loop->event);
 		if (!result)
 			result = sd_event_wait(loop->event,
@@ -207,6 +206,8 @@ static void finish(struct daemon *daemon)
 	journal_close(parts->journal, has_left);
 	parts->journal = NULL;
 	report_close(parts->report);
+	protection_log_close(parts->protection_log);
+	census_close(parts->census);
 	responder_close(parts->responder);
 	parking_close(parts->parking, has_left);
 	if (daemon->mode == DAEMON_EXITING)

@@ -95,3 +95,21 @@ void json_out_tree(struct json_out *out, const char *key, json_t *tree)
 		abort();
 	json_decref(tree);
 }
+
+void json_out_number_if(struct json_out *out, const char *key, bool is_known, uint64_t number)
+{
+	if (is_known)
+		json_out_number(out, key, number);
+	else
+		json_out_null(out, key);
+}
+
+void json_out_rate(struct json_out *out, const char *key, double gbps)
+{
+	unsigned tenths = (unsigned)(gbps * 10);
+
+	if (tenths % 10)
+		json_out_decimal(out, key, tenths, 1);
+	else
+		json_out_number_if(out, key, tenths, tenths / 10);
+}

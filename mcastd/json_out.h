@@ -18,6 +18,10 @@ void json_out_text(struct json_out *out, const char *key, const char *text);
 void json_out_null(struct json_out *out, const char *key);
 void json_out_flag(struct json_out *out, const char *key, bool flag);
 void json_out_number(struct json_out *out, const char *key, uint64_t number);
+void json_out_number_if(struct json_out *out, const char *key, bool is_known, uint64_t number);
+
+/* Whole or with one decimal; 0 becomes null. */
+void json_out_rate(struct json_out *out, const char *key, double gbps);
 
 /* NUMBER counts units of the last of the DECIMALS. */
 void json_out_decimal(struct json_out *out, const char *key, uint64_t number, unsigned decimals);

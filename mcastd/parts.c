@@ -48,6 +48,11 @@ static void store(void *context, const struct stored_membership *stored, bool is
 	journal_note_membership(parts_of(context)->journal, stored, is_gone);
 }
 
+static void store_protection(void *context, const struct stored_protection *stored, bool is_gone)
+{
+	journal_note_protection(parts_of(context)->journal, stored, is_gone);
+}
+
 static bool write_stored(void *context)
 {
 	return journal_write(parts_of(context)->journal);
@@ -89,6 +94,7 @@ const struct core_actions parts_actions = {
 	.has_news = has_news,
 	.ask_sa = ask_sa,
 	.store = store,
+	.store_protection = store_protection,
 	.write_stored = write_stored,
 	.store_holder = store_holder,
 	.watch_process = watch_process,

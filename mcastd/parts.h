@@ -13,6 +13,8 @@ struct parts {
 	struct journal *journal;
 	struct server *server;
 	struct report *report;
+	struct protection_log *protection_log;
+	struct census_taker *census;
 	struct responder *responder;
 };
 

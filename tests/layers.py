@@ -10,7 +10,7 @@ from pathlib import Path
 CORE = Path("mcastd/core")
 
 # A folder of the core may call those before it. The files beside them call down or are called.
-FOLDERS = ["member", "sa", "kernel", "jobs", "holds"]
+FOLDERS = ["member", "sa", "kernel", "jobs", "protect", "holds"]
 
 # It has to corrupt a state, which nothing can do through core.h.
 INSIDERS = {Path("tests/unit/member.c")}

@@ -16,3 +16,6 @@ bool checkup_interface(json_t *findings, const struct core *core,
 
 /* Groups that are not joined, on the named interface or, with "", on all. */
 void checkup_groups(json_t *findings, const struct core *core, const char *name);
+
+/* Of the named interface's port or, with "", of each. */
+void checkup_protection(json_t *findings, struct core *core, const char *name);

@@ -49,6 +49,7 @@ static void judge(struct call *call)
 	else if (!any_serves && count > 1)
 		finding_add(findings, LEVEL_FAULT, "host", "no-interface",
 			    "no interface can join groups");
+	checkup_protection(findings, call->core, examination->terms.interface);
 	checkup_groups(findings, call->core, examination->terms.interface);
 	call_reply(call, json_pack("{s:o}", "findings", findings));
 }

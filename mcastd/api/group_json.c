@@ -19,14 +19,6 @@ static bool is_joined(const struct subject *subject)
 	return subject->status.state == STATE_JOINED;
 }
 
-static void add_number_if(struct json_out *out, const char *key, bool is_known, uint64_t number)
-{
-	if (is_known)
-		json_out_number(out, key, number);
-	else
-		json_out_null(out, key);
-}
-
 static void add_hex_if(struct json_out *out, const char *key, bool is_known, uint32_t number,
 		       int digits)
 {
@@ -62,18 +54,14 @@ static void add_attachment(struct json_out *out, const struct subject *subject)
 	const struct interface_view *interface = &subject->interface;
 	bool joined = is_joined(subject), is_roce = link_is_roce(interface->link);
 	unsigned mtu = joined && is_roce ? interface->port->mtu : mtu_bytes(attachment->mtu);
-	unsigned tenths = (unsigned)(rate_gbps(attachment->rate) * 10);
 
 	add_hex_if(out, "mlid", joined && !is_roce, attachment->mlid, 4);
 	add_hex_if(out, "pkey", interface->link->index || interface->wanted_pkey,
 		   interface->link->mapping.pkey, 4);
 	add_hex_if(out, "qkey", joined, attachment->qkey, 8);
-	add_number_if(out, "sl", joined, attachment->sl);
-	add_number_if(out, "mtu", joined && mtu, mtu);
-	if (joined && tenths % 10)
-		json_out_decimal(out, "rate", tenths, 1);
-	else
-		add_number_if(out, "rate", joined && tenths, tenths / 10);
+	json_out_number_if(out, "sl", joined, attachment->sl);
+	json_out_number_if(out, "mtu", joined && mtu, mtu);
+	json_out_rate(out, "rate", joined ? rate_gbps(attachment->rate) : 0);
 }
 
 static bool is_first_of_its_holder(const struct hold *first, const struct hold *hold,
@@ -122,9 +110,11 @@ static void add_place(struct json_out *out, const struct subject *subject)
 	const struct port_facts *port = subject->interface.port;
 
 	json_out_text(out, "device", port ? port->device : NULL);
-	add_number_if(out, "port", port, port ? port->number : 0);
-	add_number_if(out, "pkeyIndex", is_joined(subject), subject->interface.partition.index);
-	add_number_if(out, "gidIndex", is_joined(subject), subject->member.attachment.gid_index);
+	json_out_number_if(out, "port", port, port ? port->number : 0);
+	json_out_number_if(out, "pkeyIndex", is_joined(subject),
+			   subject->interface.partition.index);
+	json_out_number_if(out, "gidIndex", is_joined(subject),
+			   subject->member.attachment.gid_index);
 	if (subject->hold && hold_view(subject->hold).terms->job)
 		json_out_number(out, "index", hold_view(subject->hold).index);
 }
@@ -149,10 +139,7 @@ static void add_subject(struct json_out *out, struct subject *subject)
 	json_out_open(out, NULL, '{');
 	add_identity(out, subject);
 	add_attachment(out, subject);
-	json_out_text(out, "membership",
-		      !partition->present ? NULL
-		      : partition->full	  ? "full"
-					  : "limited");
+	json_out_text(out, "membership", membership_name(partition));
 	json_out_flag(out, "sendOnly", is_send_only(subject));
 	json_out_number(out, "generation", subject->member.generation);
 	add_holds(out, subject);

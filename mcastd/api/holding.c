@@ -89,6 +89,9 @@ bool holding_choose(struct call *call, const struct identity *who, const struct 
 {
 	const struct holding *holding = call->state;
 
+	if (terms->mlid && (count > 1 || ranges->count > 1))
+		return call_invalid(call, "invalid-argument",
+				    "an MLID is for one group: give only one");
 	for (size_t i = 0; i < count; i++)
 		if (!add_range(call, terms, &ranges[i]))
 			return false;

@@ -3,20 +3,15 @@
 #include "mcastd/api/group_json.h"
 #include "mcastd/api/methods.h"
 #include "mcastd/api/parameters.h"
+#include "mcastd/api/protected.h"
 
 #define LOOKS_A_STEP 1024
 
 struct listing *listing_begin(struct call *call, const struct task *task, bool needs_groups)
 {
 	struct listing *listing = call_defer(call, task, sizeof(*listing));
-	struct range *ranges = NULL;
-	size_t count = 0;
 
-	if (parameter_terms(call, &listing->filter.terms) &&
-	    parameter_ranges(call, needs_groups, &ranges, &count))
-		filter_set_ranges(&listing->filter, ranges, count);
-	free(ranges);
-	return call->is_done ? NULL : listing;
+	return parameter_filter(call, needs_groups, &listing->filter) ? listing : NULL;
 }
 
 /* Returns how many were sent. */
@@ -60,8 +55,14 @@ void listing_end(struct call *call)
 void method_list(struct call *call)
 {
 	static const struct task task = { NULL, listing_step, listing_end };
+	bool wants_protected = false;
 
-	listing_begin(call, &task, false);
+	if (!parameter_flag(call, "protected", &wants_protected))
+		return;
+	if (wants_protected)
+		protected_list(call);
+	else
+		listing_begin(call, &task, false);
 }
 
 static bool has_news(struct call *call)
@@ -87,10 +88,17 @@ static void send_news(struct call *call)
 void method_watch(struct call *call)
 {
 	static const struct task task = { has_news, send_news, listing_end };
+	bool wants_protected = false;
 	struct listing *listing;
 
+	if (!parameter_flag(call, "protected", &wants_protected))
+		return;
 	if (!call->more) {
 		call_error(call, "org.varlink.service.ExpectedMore", json_object());
+		return;
+	}
+	if (wants_protected) {
+		protected_watch(call);
 		return;
 	}
 	listing = call_defer(call, &task, sizeof(*listing));

@@ -7,6 +7,7 @@ static const char *const operation_names[SA_OPERATION_COUNT] = {
 	[SA_SET_MEMBERSHIP] = "set-membership", [SA_DELETE_MEMBERSHIP] = "delete-membership",
 	[SA_LIST_SERVICES] = "list-services",	[SA_SET_SERVICE] = "set-service",
 	[SA_DELETE_SERVICE] = "delete-service", [SA_LIST_SWITCHES] = "list-switches",
+	[SA_JOIN_EXISTING] = "join-existing",
 };
 
 /* Returns the array for its samples. */
@@ -82,12 +83,35 @@ static void add_outages(json_t *metrics, const struct counters *counters)
 	add_sample(samples, "_count", NULL, (double)counters->rejoins);
 }
 
+static void add_protection(json_t *metrics, const struct core *core)
+{
+	json_t *samples =
+		add_metric(metrics, "protected_groups", "gauge",
+			   "Groups that other programs have joined, by their protection.");
+	struct port_protection_view total = { 0 };
+
+	for (const struct port_facts *port = NULL; (port = core_next_port(core, port));) {
+		struct port_protection_view view = port_protection_view(core, port->id);
+
+		for (size_t i = 0; i < COUNT_OF(view.counts); i++)
+			total.counts[i] += view.counts[i];
+		total.excess += view.excess;
+	}
+	for (enum protection_state state = 0; state < PROTECTION_ENDED; state++)
+		add_sample(samples, "", json_pack("{s:s}", "protection", protection_name(state)),
+			   (double)total.counts[state]);
+	add_sample(add_metric(metrics, "unprotected_groups", "gauge",
+			      "Groups of other programs that are past the limit for a port."),
+		   "", NULL, (double)total.excess);
+}
+
 void method_metrics(struct call *call)
 {
 	const struct counters *counters = core_counters(call->core);
 	json_t *metrics = json_array();
 
 	add_groups(metrics, counters);
+	add_protection(metrics, call->core);
 	add_counter(metrics, "rejoins_total", counters->rejoins,
 		    "Memberships regained after a loss.");
 	add_counter(metrics, "mlid_changes_total", counters->mlid_changes,

@@ -76,11 +76,13 @@ bool parameter_deadline(struct call *call, usec usual)
 bool parameter_terms(struct call *call, struct terms *terms)
 {
 	const char *interface = NULL, *pkey = NULL, *space = NULL, *rate = NULL, *mtu = NULL;
+	const char *mlid = NULL;
 	struct cause cause;
 
 	if (!parameter_text(call, "interface", &interface) ||
 	    !parameter_text(call, "pkey", &pkey) || !parameter_text(call, "space", &space) ||
 	    !parameter_text(call, "rate", &rate) || !parameter_text(call, "mtu", &mtu) ||
+	    !parameter_text(call, "mlid", &mlid) ||
 	    !parameter_flag(call, "sendOnly", &terms->send_only) ||
 	    !parameter_flag(call, "requireFull", &terms->require_full))
 		return false;
@@ -88,6 +90,7 @@ bool parameter_terms(struct call *call, struct terms *terms)
 	    (pkey && !pkey_parse(pkey, &terms->pkey, &cause)) ||
 	    (space && !space_parse(space, &terms->space, &cause)) ||
 	    (rate && !rate_parse(rate, &terms->rate, &cause)) ||
+	    (mlid && !mlid_parse(mlid, &terms->mlid, &cause)) ||
 	    (mtu && !mtu_parse(mtu, &terms->mtu, &cause)))
 		return bad_value(call, &cause);
 	if (interface)
@@ -115,6 +118,19 @@ bool parameter_ranges(struct call *call, bool required, struct range **ranges, s
 			return bad_value(call, &cause);
 	}
 	return true;
+}
+
+bool parameter_filter(struct call *call, bool needs_groups, struct filter *filter)
+{
+	struct range *ranges = NULL;
+	size_t count = 0;
+	bool is_valid = parameter_terms(call, &filter->terms) &&
+			parameter_ranges(call, needs_groups, &ranges, &count);
+
+	if (is_valid)
+		filter_set_ranges(filter, ranges, count);
+	free(ranges);
+	return is_valid;
 }
 
 bool parameter_uid(struct call *call, bool change, uint32_t *uid)

@@ -5,6 +5,7 @@
 #pragma once
 
 #include "mcastd/api/call.h"
+#include "mcastd/api/filter.h"
 
 bool parameter_reject(struct call *call, const char *key);
 
@@ -16,11 +17,14 @@ bool parameter_number(struct call *call, const char *key, uint32_t least, uint32
 /* Sets the call's deadline from "timeout", or else from USUAL. */
 bool parameter_deadline(struct call *call, usec usual);
 
-/* interface, pkey, space, sendOnly, requireFull, rate and mtu. */
+/* interface, pkey, space, sendOnly, requireFull, rate, mtu and mlid. */
 bool parameter_terms(struct call *call, struct terms *terms);
 
 /* "groups". Free the ranges whatever the result. */
 bool parameter_ranges(struct call *call, bool required, struct range **ranges, size_t *count);
+
+/* The terms and "groups". Free the filter whatever the result. */
+bool parameter_filter(struct call *call, bool needs_groups, struct filter *filter);
 
 /* "uid", or else the caller's own. To CHANGE another user's holds takes privilege. */
 bool parameter_uid(struct call *call, bool change, uint32_t *uid);

@@ -77,10 +77,10 @@ static const struct method {
 	const char *parameters;
 	void (*run)(struct call *call);
 } methods[] = {
-	{ OWN ".Join", "groups " HOLD, method_join },
+	{ OWN ".Join", "groups mlid " HOLD, method_join },
 	{ OWN ".Leave", MATCH, method_leave },
-	{ OWN ".List", MATCH, method_list },
-	{ OWN ".Watch", "", method_watch },
+	{ OWN ".List", MATCH " protected", method_list },
+	{ OWN ".Watch", "protected", method_watch },
 	{ OWN ".Alloc", "job kind count ttl " HOLD, method_alloc },
 	{ OWN ".Lookup", "job uid", method_lookup },
 	{ OWN ".Release", "job uid", method_release },

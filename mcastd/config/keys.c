@@ -95,6 +95,11 @@ static bool read_answer_probes(struct target target, const char *value, struct c
 	return read_switch(value, &target.config->answer_probes, cause);
 }
 
+static bool read_protect(struct target target, const char *value, struct cause *cause)
+{
+	return read_switch(value, &target.config->settings.protects, cause);
+}
+
 const char *const log_level_names[LOG_LEVEL_COUNT] = { "debug", "info", "warning", "error" };
 
 static bool read_log_level(struct target target, const char *value, struct cause *cause)
@@ -150,9 +155,15 @@ static bool read_mtu(struct target target, const char *value, struct cause *caus
 	return mtu_parse(value, &target.section->terms.mtu, cause);
 }
 
+static bool read_pin(struct target target, const char *value, struct cause *cause)
+{
+	return mlid_parse(value, &target.section->terms.mlid, cause);
+}
+
 const struct key keys[KEY_COUNT] = {
 	{ "interface", SECTION_DAEMON, false, read_interface },
 	{ "include", SECTION_DAEMON, false, NULL },
+	{ "protect", SECTION_DAEMON, false, read_protect },
 	{ "mlid", SECTION_DAEMON, false, read_mlid },
 	{ "audit-interval", SECTION_DAEMON, false, read_audit_interval },
 	{ "max-groups-per-user", SECTION_DAEMON, false, read_quota },
@@ -167,6 +178,7 @@ const struct key keys[KEY_COUNT] = {
 	{ "require-full", SECTION_GROUP, false, read_require_full },
 	{ "rate", SECTION_GROUP, false, read_rate },
 	{ "mtu", SECTION_GROUP, false, read_mtu },
+	{ "mlid", SECTION_GROUP, false, read_pin },
 };
 
 static bool is_spelling_of(const char *written, const char *name)

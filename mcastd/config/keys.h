@@ -19,7 +19,7 @@ struct key {
 		     struct cause *cause); /* NULL: include */
 };
 
-#define KEY_COUNT 16
+#define KEY_COUNT 18
 extern const struct key keys[KEY_COUNT];
 
 /* In any letter case, with - or _ between words. */

@@ -30,6 +30,8 @@ static void print_section(const struct section *section, FILE *out)
 	fprintf(out, "send-only = %s\nrequire-full = %s\nrate = %s\nmtu = %s\n",
 		yes_or_no(terms->send_only), yes_or_no(terms->require_full),
 		rate_format(terms->rate).text, mtu_format(terms->mtu).text);
+	if (terms->mlid)
+		fprintf(out, "mlid = 0x%04x\n", terms->mlid);
 }
 
 void config_print(const struct config *config, FILE *out)
@@ -46,7 +48,9 @@ void config_print(const struct config *config, FILE *out)
 		config->max_groups_per_user);
 	print_text(out, "allow-group", config->allow_group);
 	fprintf(out, "answer-probes = %s\n", yes_or_no(config->answer_probes));
-	/* Only if it is set, so that nodes with release 0.1.0 can read the output. */
+	/* Only if they are set, so that nodes with release 0.1.0 can read the output. */
+	if (!settings->protects)
+		print_text(out, "protect", "no");
 	if (config->log_level != LOG_LEVEL_INFO)
 		print_text(out, "log-level", log_level_names[config->log_level]);
 	for (size_t i = 0; i < config->section_count; i++)

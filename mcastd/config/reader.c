@@ -59,6 +59,10 @@ static void end_section(struct file *file)
 		if (!terms_for_address(&section->terms, &section->ranges[i].first, &terms, &cause))
 			reading_error(reading, section->place, "%s", cause.text);
 	}
+	if (section->terms.mlid && reading->group_count > before + 1)
+		reading_error(reading, section->place,
+			      "an MLID is for one group, but [group %s] has %zu", section->name,
+			      reading->group_count - before);
 	if (before <= GROUPS_MAX && reading->group_count > GROUPS_MAX)
 		reading_error(reading, section->place, "this makes more than %d groups in all",
 			      GROUPS_MAX);
@@ -301,7 +305,7 @@ void reading_add(struct reading *reading, const char *path, const char *text, si
 
 void reading_begin(struct reading *reading, struct config *config)
 {
-	*config = (struct config){ .settings.audit_seconds = 300,
+	*config = (struct config){ .settings = { .audit_seconds = 300, .protects = true },
 				   .max_groups_per_user = 64,
 				   .log_level = LOG_LEVEL_INFO };
 	*reading = (struct reading){ .config = config };

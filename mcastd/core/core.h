@@ -5,10 +5,13 @@
 #pragma once
 
 #include "mcastd/core/diagnosis.h"
+#include "mcastd/core/protection.h"
 #include "mcastd/core/views.h"
 
 struct core;
 struct cursor;
+struct protection;
+struct protection_cursor;
 struct request;
 struct survey;
 struct ticket; /* one rdma_cm join; the edge defines it */
@@ -52,6 +55,8 @@ struct core_actions {
 	/* A line is to be written by the end of the turn, or by write_stored, which says if all
 	 * are. */
 	void (*store)(void *context, const struct stored_membership *stored, bool is_gone);
+	void (*store_protection)(void *context, const struct stored_protection *stored,
+				 bool is_gone);
 	bool (*write_stored)(void *context);
 
 	/* Writes the holder's holds before it returns, but for the doomed ones: all or none. */
@@ -227,6 +232,36 @@ void cursor_close(struct core *core, struct cursor *cursor);
 
 /* A place on each membership for the log, which has to know what it last said of it. */
 uint16_t *member_log_mark(struct membership *member);
+
+/* Protection of other programs' groups. */
+
+/* When the core needs a census that includes QPs, whether or not a program has stirred. */
+usec core_census_time(const struct core *core);
+void core_set_census(struct core *core, uint32_t port_id, const struct census *census);
+
+/* Gives up every bearer, for a stop. */
+void core_stop_protecting(struct core *core);
+
+/* Call after core_restore. */
+void core_restore_protection(struct core *core, const struct stored_protection *stored);
+
+typedef void protection_visitor(const struct stored_protection *stored, void *context);
+void core_visit_protections(const struct core *core, protection_visitor *visit, void *context);
+
+/* With the bearers that have yet to be deleted. */
+size_t core_protection_count(const struct core *core);
+
+struct protection_view protection_view(const struct core *core,
+				       const struct protection *protection);
+struct port_protection_view port_protection_view(const struct core *core, uint32_t port_id);
+
+/* These work as the cursors above do. */
+struct protection_cursor *protection_cursor_open(struct core *core, bool follows_changes);
+const struct protection *protection_cursor_take(const struct core *core,
+						struct protection_cursor *cursor);
+bool protection_cursor_has_more(const struct core *core, const struct protection_cursor *cursor);
+bool protection_cursor_is_overrun(const struct protection_cursor *cursor);
+void protection_cursor_close(struct core *core, struct protection_cursor *cursor);
 
 /* Questions to the SA on a user's behalf. */
 

@@ -19,3 +19,10 @@ struct partition port_partition(const struct port_facts *port, uint16_t pkey)
 	partition.both = partition.full && limited;
 	return partition;
 }
+
+const char *membership_name(const struct partition *partition)
+{
+	if (!partition->present)
+		return NULL;
+	return partition->full ? "full" : "limited";
+}

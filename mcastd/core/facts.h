@@ -10,6 +10,7 @@ enum port_state { PORT_DOWN, PORT_INIT, PORT_ACTIVE };
 struct port_facts {
 	uint32_t id; /* never 0, and new when an adapter is plugged again */
 	char device[64];
+	int device_index; /* for RDMA netlink; negative if the kernel has none */
 	uint8_t number;
 	bool is_roce;
 	enum port_state state;
@@ -52,5 +53,8 @@ struct partition {
 	bool present, full, both;
 	uint16_t index; /* of the entry that the kernel picks: the first full one, else the first */
 };
+
+/* "full", "limited" or NULL. */
+const char *membership_name(const struct partition *partition);
 
 struct partition port_partition(const struct port_facts *port, uint16_t pkey);

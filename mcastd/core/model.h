@@ -28,6 +28,9 @@ struct port {
 
 	struct audit *audit; /* NULL unless one is running */
 	usec audit_at;
+
+	struct protector *protector;
+	bool has_protections;
 };
 
 /* Whether an interface's partition can take joins, as far as the SA and IPoIB have shown. */
@@ -128,7 +131,9 @@ struct history {
 	uint32_t generation, rejoins, outage_ms;
 	uint32_t wanted_for; /* a hash of the MGID that wanted_mlid belongs to */
 	uint16_t wanted_mlid, confirmed_mlid;
-	bool mlid_kept;
+	uint16_t displaced_mlid; /* the one before, until protection has heard of the change */
+	bool mlid_kept : 1;
+	bool has_moved : 1; /* from another interface, since it was last confirmed */
 };
 
 /* One port's membership of one group. */
@@ -152,6 +157,7 @@ struct membership {
 	uint8_t reason, shown_state, shown_reason;
 	uint16_t set_status; /* of the last Set that the SA refused */
 	uint16_t cursors, log_mark;
+	uint16_t claims, full_claims; /* of protected groups, which keep it as holds do, unseen */
 	bool is_stored : 1, is_written : 1;
 	bool is_gone : 1; /* destroyed; its memory lasts at least until the end of core_run */
 };
@@ -186,6 +192,7 @@ struct core {
 	uint64_t last_change;
 	TAILQ_HEAD(, cursor) cursors;
 
+	struct protection_feed *protection;
 	struct counters counters;
 };
 

@@ -20,6 +20,18 @@ struct interface *interface_named(const struct core *core, const char *name)
 	return interface;
 }
 
+struct interface *port_interface(const struct core *core, const struct port *port, uint16_t pkey)
+{
+	struct interface *interface, *found = NULL;
+
+	TAILQ_FOREACH(interface, &core->interfaces, entry)
+		if (port && interface->port == port && interface_is_live(interface) &&
+		    interface->link.mapping.pkey == (pkey | PKEY_FULL) &&
+		    (!found || (interface_is_blocked(found) && !interface_is_blocked(interface))))
+			found = interface;
+	return found;
+}
+
 size_t interface_count(const struct interface *interface, enum step first, enum step last)
 {
 	size_t count = 0;

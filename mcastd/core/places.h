@@ -8,6 +8,9 @@ struct port *port_find(const struct core *core, uint32_t id);
 /* One that exists now, by name. */
 struct interface *interface_named(const struct core *core, const char *name);
 
+/* One of the port's in that partition, usable if any is; or NULL. The port may be NULL. */
+struct interface *port_interface(const struct core *core, const struct port *port, uint16_t pkey);
+
 /* The interface that can pay the debts of a retired one, or NULL. */
 struct interface *interface_heir(const struct core *core, const struct interface *interface);
 

@@ -6,6 +6,9 @@
 #define GIVE_UP_AFTER (3 * SECOND)
 #define EAGER (150 * MS)
 #define VERY_EAGER (15 * MS)
+#define PROBE_MIN (10 * MS)
+#define PROBE_GROWTH (5 * MS)
+#define PROBE_A_LID (MS / 4)
 #define EAGER_FOR (2 * SECOND)
 #define QUEUE_ALLOWANCE (600 * MS)
 #define TABLE_PATIENCE (1600 * MS)
@@ -25,7 +28,20 @@ const struct group_record *reply_group(const struct sa_reply *reply)
 
 static bool takes_place(const struct query *query)
 {
-	return query->style == QUERY_PACED || query->style == QUERY_ONCE;
+	return query->style == QUERY_PACED || query->style == QUERY_ONCE ||
+	       query->style == QUERY_PACED_PROBE;
+}
+
+static bool is_probe(const struct query *query)
+{
+	return query->style == QUERY_PROBE || query->style == QUERY_PACED_PROBE;
+}
+
+/* In step with its LID, so that the whole fabric's copies grow only with the log of its size. */
+static usec probe_interval(const struct query *query)
+{
+	return clamp(query->port->facts.lid * PROBE_A_LID, PROBE_MIN, SECOND) +
+	       query->tries * PROBE_GROWTH;
 }
 
 static usec patience(struct core *core, const struct query *query)
@@ -37,6 +53,8 @@ static usec patience(struct core *core, const struct query *query)
 		usual = EAGER;
 	else if (query->style == QUERY_VERY_EAGER && is_young)
 		usual = smaller(VERY_EAGER * query->tries, EAGER);
+	else if (is_probe(query) && is_young)
+		usual = probe_interval(query);
 	else if (query->style == QUERY_TABLE)
 		return larger(usual, TABLE_PATIENCE);
 	return core_jitter(core, usual);
@@ -105,8 +123,9 @@ static usec resend_time(const struct query *query)
 {
 	const struct pacer *pacer = &query->port->pacer;
 	bool overtaken = pacer->answered_up_to >= query->sent_at[query->tries - 1];
+	bool may_be_queued = takes_place(query) && !is_probe(query) && !overtaken;
 
-	return query->resend_at + (takes_place(query) && !overtaken ? QUEUE_ALLOWANCE : 0);
+	return query->resend_at + (may_be_queued ? QUEUE_ALLOWANCE : 0);
 }
 
 void queries_run(struct core *core, struct port *port)

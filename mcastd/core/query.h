@@ -11,6 +11,8 @@ enum query_style {
 	QUERY_SINGLE, /* one of a kind for its port or interface */
 	QUERY_EAGER, /* finds out when the SA wakes, so it is repeated quickly */
 	QUERY_VERY_EAGER, /* the same where so many wait that more copies do not count */
+	QUERY_PROBE, /* the same where programs lose packets meanwhile */
+	QUERY_PACED_PROBE, /* and it takes a place in the window */
 	QUERY_TABLE, /* has a long answer, so it is repeated slowly */
 };
 

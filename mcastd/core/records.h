@@ -4,12 +4,10 @@
 #include "lib/mgid.h"
 #include "mcastd/base.h"
 
-#define MLID_FIRST 0xc000
-#define MLID_LAST 0xfffe
 #define MLID_ANY 1 /* as a wish: none was free, so the SA chooses */
 #define SERVICE_LEASE_SECONDS 90
 
-enum join_state { JOIN_FULL = 1, JOIN_SEND_ONLY = 8 };
+enum join_state { JOIN_FULL = 1, JOIN_NON_MEMBER = 2, JOIN_SEND_ONLY = 8 };
 
 struct group_record {
 	struct gid mgid;
@@ -45,9 +43,9 @@ static inline uint64_t service_id(const struct gid *name)
 }
 
 enum sa_operation {
-	SA_GET_GROUP,
+	SA_GET_GROUP, /* by MGID, or else by MLID */
 	SA_GET_MEMBERSHIP,
-	SA_LIST_GROUPS,
+	SA_LIST_GROUPS, /* all, or those with the request's MLID */
 	SA_LIST_MEMBERSHIPS,
 	SA_SET_MEMBERSHIP,
 	SA_DELETE_MEMBERSHIP,
@@ -55,6 +53,7 @@ enum sa_operation {
 	SA_SET_SERVICE,
 	SA_DELETE_SERVICE,
 	SA_LIST_SWITCHES,
+	SA_JOIN_EXISTING, /* a Set that cannot create the group */
 	SA_OPERATION_COUNT,
 };
 
@@ -62,6 +61,7 @@ struct sa_request {
 	enum sa_operation operation;
 	uint8_t join_state;
 	enum space space;
+	bool asks_for_link_scope; /* in a Set of MGID 0; otherwise it asks for the site's */
 	struct group_record group; /* in a Set, an MLID, MTU or rate of 0 is left to the SA */
 	struct service_record service;
 };

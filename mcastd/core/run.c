@@ -7,6 +7,7 @@
 #include "mcastd/core/member/feed.h"
 #include "mcastd/core/member/table.h"
 #include "mcastd/core/places.h"
+#include "mcastd/core/protect/protect.h"
 #include "mcastd/core/query.h"
 #include "mcastd/core/sa/ask.h"
 #include "mcastd/core/sa/audit.h"
@@ -34,11 +35,13 @@ struct core *core_new(const struct core_actions *actions, void *context, uint64_
 	TAILQ_INIT(&core->feed);
 	TAILQ_INIT(&core->graveyard);
 	TAILQ_INIT(&core->cursors);
+	protect_open(core);
 	return core;
 }
 
 void core_free(struct core *core)
 {
+	protect_close(core);
 	holds_free(core);
 	members_free(core);
 	interfaces_free(core);
@@ -73,7 +76,7 @@ bool core_is_busy(const struct core *core)
 	TAILQ_FOREACH(assignment, &core->assignments, entry)
 		if (assignment_is_busy(assignment))
 			return true;
-	return false;
+	return protect_is_busy(core);
 }
 
 bool core_is_leaving(const struct core *core)
@@ -140,6 +143,7 @@ static void run_port(struct core *core, struct port *port)
 	struct interface *interface;
 
 	queries_run(core, port);
+	protect_run_port(core, port);
 	leaves_run(core, port);
 	TAILQ_FOREACH(interface, &core->interfaces, entry) {
 		if (interface->port != port)
@@ -152,6 +156,7 @@ static void run_port(struct core *core, struct port *port)
 	audit_run(core, port);
 	while (send_request(core, port))
 		continue;
+	protect_tidy_port(core, port);
 }
 
 static uint64_t activity(const struct core *core)
@@ -172,6 +177,7 @@ usec core_run(struct core *core)
 		core->wake_at = NEVER;
 		holders_expire(core);
 		assignments_run(core);
+		protect_run(core);
 		TAILQ_FOREACH(interface, &core->interfaces, entry)
 			strays_run(core, interface);
 		TAILQ_FOREACH(port, &core->ports, entry)

@@ -4,7 +4,7 @@ bool terms_equal(const struct terms *a, const struct terms *b)
 {
 	return !strcmp(a->interface, b->interface) && a->pkey == b->pkey && a->space == b->space &&
 	       a->send_only == b->send_only && a->require_full == b->require_full &&
-	       a->rate == b->rate && a->mtu == b->mtu && a->job == b->job;
+	       a->rate == b->rate && a->mtu == b->mtu && a->mlid == b->mlid && a->job == b->job;
 }
 
 bool terms_for_address(const struct terms *given, const struct address *address,
@@ -34,6 +34,8 @@ const char *link_rejects(const struct link_facts *link, const struct terms *term
 		return "RoCE has only the udp space";
 	if (terms->rate || terms->mtu)
 		return "RoCE has no SA to set a group's rate or MTU";
+	if (terms->mlid)
+		return "RoCE has no MLIDs";
 	if (address->kind == ADDRESS_IPV6 && link->mapping.layer == LINK_ROCE_V2)
 		return "rdma_cm joins only IPv4 groups on RoCE v2: give one, or --ipv4 for a job";
 	return NULL;

@@ -17,6 +17,7 @@ struct terms {
 	enum space space;
 	bool send_only, require_full;
 	uint8_t rate, mtu;
+	uint16_t mlid; /* a pin; 0: any */
 	enum job_kind job;
 };
 
@@ -49,7 +50,7 @@ struct settings {
 	enum mlid_mode mlid_mode;
 	uint16_t mlid_first, mlid_last;
 	unsigned audit_seconds;
-	bool logs_transitions;
+	bool protects, logs_transitions;
 };
 
 bool terms_equal(const struct terms *a, const struct terms *b);

@@ -8,6 +8,7 @@
 #include "mcastd/core/member/feed.h"
 #include "mcastd/core/member/table.h"
 #include "mcastd/core/places.h"
+#include "mcastd/core/protect/protect.h"
 #include "mcastd/core/query.h"
 #include "mcastd/core/restore.h"
 #include "mcastd/core/sa/audit.h"
@@ -47,6 +48,7 @@ static void port_reset(struct core *core, struct port *port)
 	TAILQ_FOREACH(interface, &core->interfaces, entry)
 		if (interface->port == port)
 			interface_reset(core, interface);
+	protect_reset(core, port);
 }
 
 void core_port_reset(struct core *core, uint32_t port_id)
@@ -64,6 +66,7 @@ static void port_free(struct core *core, struct port *port)
 	TAILQ_REMOVE(&core->ports, port, entry);
 	table_drop(port);
 	audit_free(port);
+	protect_close_port(port);
 	free(port->facts.pkeys);
 	free(port);
 }
@@ -74,6 +77,7 @@ static void port_remove(struct core *core, struct port *port)
 
 	port->facts.state = PORT_DOWN;
 	port_reset(core, port);
+	protect_forget_port(core, port);
 	TAILQ_FOREACH(interface, &core->interfaces, entry) {
 		if (interface->port != port)
 			continue;
@@ -99,6 +103,8 @@ static bool port_update(struct core *core, const struct port_facts *facts)
 		pacer_init(&port->pacer);
 		TAILQ_INIT(&port->queries);
 		TAILQ_INSERT_TAIL(&core->ports, port, entry);
+		port->facts.is_roce = facts->is_roce;
+		protect_open_port(core, port);
 	}
 	if (facts->pkey_count)
 		memcpy(pkeys, facts->pkeys, facts->pkey_count * sizeof(*pkeys));
@@ -205,12 +211,15 @@ void core_set_topology(struct core *core, const struct topology *topology)
 void core_set_settings(struct core *core, const struct settings *settings)
 {
 	bool mode_changed = core->settings.mlid_mode != settings->mlid_mode;
+	bool protection_changed = core->settings.protects != settings->protects;
 	struct port *port;
 
 	if (core->settings.audit_seconds != settings->audit_seconds)
 		TAILQ_FOREACH(port, &core->ports, entry)
 			port->audit_at = 0;
 	core->settings = *settings;
+	if (protection_changed)
+		protect_reconsider(core);
 	selections_update(core);
 	if (mode_changed)
 		FOR_EACH_MEMBER(member, core)

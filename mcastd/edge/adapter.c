@@ -167,6 +167,7 @@ struct adapter *adapter_open(struct ibv_device *device, uint32_t *last_id)
 		struct port_facts *facts = &adapter->ports[i].facts;
 
 		facts->id = ++*last_id;
+		facts->device_index = ibv_get_device_index(device);
 		facts->number = (uint8_t)(i + 1);
 		snprintf(facts->device, sizeof(facts->device), "%s", ibv_get_device_name(device));
 		read_port(adapter, &adapter->ports[i], true);

@@ -1,5 +1,6 @@
 #include "mcastd/edge/process.h"
 
+#include <fcntl.h>
 #include <stdio.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -12,23 +13,64 @@ struct watch {
 	sd_event_source *source;
 };
 
+static bool read_file(int pid, const char *name, char *text, size_t size)
+{
+	char path[48];
+	ssize_t length;
+	int fd;
+
+	snprintf(path, sizeof(path), "/proc/%d/%s", pid, name);
+	fd = open(path, O_RDONLY | O_CLOEXEC);
+	if (fd < 0)
+		return false;
+	length = read(fd, text, size - 1);
+	close(fd);
+	text[length > 0 ? length : 0] = '\0';
+	return length > 0;
+}
+
 /* In clock ticks since boot, or 0. */
 static uint64_t start_time(int pid)
 {
-	char path[32], line[1024];
+	char line[1024];
 	const char *field;
-	FILE *file;
 
-	snprintf(path, sizeof(path), "/proc/%d/stat", pid);
-	file = fopen(path, "re");
-	if (!file)
+	if (!read_file(pid, "stat", line, sizeof(line)))
 		return 0;
-	line[fread(line, 1, sizeof(line) - 1, file)] = '\0';
-	fclose(file);
 	field = strrchr(line, ')'); /* the name, field 2, may hold anything */
 	for (int number = 2; field && number < START_TIME_FIELD; number++)
 		field = strchr(field + 1, ' ');
 	return field ? strtoull(field, NULL, 10) : 0;
+}
+
+static usec monotonic_time(uint64_t ticks)
+{
+	usec since_boot = ticks * SECOND / (usec)sysconf(_SC_CLK_TCK);
+	usec now = clock_read(CLOCK_MONOTONIC), asleep = clock_read(CLOCK_BOOTTIME) - now;
+
+	return since_boot - smaller(since_boot, asleep);
+}
+
+struct program process_describe(int thread)
+{
+	struct program program = { .pid = thread };
+	const char *group, *user;
+	char text[1024];
+
+	/* The kernel escapes the name in this file, so no line of it can be forged. */
+	if (!thread || !read_file(thread, "status", text, sizeof(text)))
+		return program;
+	group = strstr(text, "\nTgid:");
+	user = strstr(text, "\nUid:");
+	if (!group || !user)
+		return program;
+	program.pid = (int)strtol(group + strlen("\nTgid:"), NULL, 10);
+	program.uid = (uint32_t)strtoul(user + strlen("\nUid:"), NULL, 10);
+	program.since = monotonic_time(start_time(thread));
+	if (read_file(program.pid, "comm", text, sizeof(text)))
+		snprintf(program.command, sizeof(program.command), "%.*s",
+			 (int)smaller(strlen(text) - 1, sizeof(program.command) - 1), text);
+	return program;
 }
 
 static int take_exit(sd_event_source *source, int fd, uint32_t events, void *context)

@@ -46,7 +46,7 @@ static const struct {
 	uint16_t attribute;
 	uint64_t mask;
 } operations[SA_OPERATION_COUNT] = {
-	[SA_GET_GROUP] = { UMAD_METHOD_GET, UMAD_SA_ATTR_MCMEMBER_REC, MEMBER(MGID) },
+	[SA_GET_GROUP] = { UMAD_METHOD_GET, UMAD_SA_ATTR_MCMEMBER_REC, 0 },
 	[SA_GET_MEMBERSHIP] = { UMAD_METHOD_GET, UMAD_SA_ATTR_MCMEMBER_REC,
 				MEMBER(MGID) | MEMBER(PORT_GID) },
 	[SA_LIST_GROUPS] = { UMAD_SA_METHOD_GET_TABLE, UMAD_SA_ATTR_MCMEMBER_REC, 0 },
@@ -66,6 +66,8 @@ static const struct {
 	/* With the P_Key in the mask, OpenSM keeps the record of a port that has gone. */
 	[SA_DELETE_SERVICE] = { UMAD_SA_METHOD_DELETE, UMAD_SA_ATTR_SERVICE_REC,
 				SERVICE_MASK_ID_GID },
+	[SA_JOIN_EXISTING] = { UMAD_METHOD_SET, UMAD_SA_ATTR_MCMEMBER_REC,
+			       MEMBER(MGID) | MEMBER(PORT_GID) | MEMBER(JOIN_STATE) },
 	[SA_LIST_SWITCHES] = { UMAD_SA_METHOD_GET_TABLE, UMAD_SA_ATTR_SWITCH_INFO_REC, 0 },
 };
 
@@ -80,7 +82,8 @@ static uint64_t encode_member(const struct sa_request *request, const struct gid
 {
 	const struct group_record *group = &request->group;
 	bool asks_for_mgid = request->operation == SA_SET_MEMBERSHIP && gid_is_zero(&group->mgid);
-	uint8_t scope = asks_for_mgid ? SCOPE_SITE : group->mgid.bytes[1] & 0x0f;
+	uint8_t new_scope = request->asks_for_link_scope ? SCOPE_LINK : SCOPE_SITE;
+	uint8_t scope = asks_for_mgid ? new_scope : group->mgid.bytes[1] & 0x0f;
 	struct umad_sa_mcmember_record record = {
 		.qkey = htobe32(group->qkey),
 		.mlid = htobe16(group->mlid),
@@ -99,6 +102,10 @@ static uint64_t encode_member(const struct sa_request *request, const struct gid
 	memcpy(out, &record, sizeof(record));
 	if (request->operation == SA_LIST_MEMBERSHIPS && request->join_state)
 		return MEMBER(JOIN_STATE);
+	if (request->operation == SA_GET_GROUP || request->operation == SA_LIST_GROUPS)
+		return group->mlid			    ? MEMBER(MLID)
+		       : request->operation == SA_GET_GROUP ? MEMBER(MGID)
+							    : 0U;
 	if (request->operation != SA_SET_MEMBERSHIP)
 		return 0;
 	return (asks_for_mgid ? MEMBER(SCOPE) : 0U) | (group->mlid ? MEMBER(MLID) : 0U) |

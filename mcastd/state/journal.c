@@ -56,6 +56,11 @@ static void add_to_draft(const struct stored_membership *stored, void *context)
 		draft->error = errno;
 }
 
+static void add_protection(const struct stored_protection *stored, void *out)
+{
+	saved_write_protection(out, stored, false);
+}
+
 static bool write_all_state(struct journal *journal, int fd, size_t *size)
 {
 	struct draft draft = { .out = &journal->pending, .fd = fd };
@@ -64,6 +69,7 @@ static bool write_all_state(struct journal *journal, int fd, size_t *size)
 	FOR_EACH_IN_CORE(holder, holder, journal->core)
 		if (is_runtime(holder_view(holder).identity))
 			saved_write_holder(draft.out, holder, false);
+	core_visit_protections(journal->core, add_protection, draft.out);
 	core_visit_stored(journal->core, add_to_draft, &draft);
 	*size = draft.size;
 	errno = draft.error;
@@ -153,6 +159,13 @@ void journal_note_membership(struct journal *journal, const struct stored_member
 {
 	if (is_current(journal))
 		saved_write_group(&journal->pending, stored, is_gone);
+}
+
+void journal_note_protection(struct journal *journal, const struct stored_protection *stored,
+			     bool is_gone)
+{
+	if (is_current(journal))
+		saved_write_protection(&journal->pending, stored, is_gone);
 }
 
 bool journal_write(struct journal *journal)

@@ -17,6 +17,8 @@ bool journal_save_holder(struct journal *journal, const struct holder *holder, s
 void journal_forget_holder(struct journal *journal, const struct holder *holder);
 void journal_note_membership(struct journal *journal, const struct stored_membership *stored,
 			     bool is_gone);
+void journal_note_protection(struct journal *journal, const struct stored_protection *stored,
+			     bool is_gone);
 
 /* Whether all that was noted is in the file now, as it is while that is being restored. */
 bool journal_write(struct journal *journal);

@@ -20,6 +20,7 @@ static bool read_terms(json_t *entry, struct hold_run *run, struct cause *cause)
 {
 	const char *space = json_string_value(json_object_get(entry, "space"));
 	const char *kind = json_string_value(json_object_get(entry, "kind"));
+	const char *mlid = json_string_value(json_object_get(entry, "mlid"));
 	const char *interface, *rate, *mtu;
 	struct terms *terms = &run->terms;
 	int pkey, send_only, require_full, index;
@@ -39,6 +40,7 @@ static bool read_terms(json_t *entry, struct hold_run *run, struct cause *cause)
 	return (!*interface || interface_check(interface, cause)) &&
 	       (!space || space_parse(space, &terms->space, cause)) &&
 	       (!kind || job_kind_parse(kind, &terms->job, cause)) &&
+	       (!mlid || mlid_parse(mlid, &terms->mlid, cause)) &&
 	       rate_parse(rate, &terms->rate, cause) && mtu_parse(mtu, &terms->mtu, cause);
 }
 
@@ -191,6 +193,8 @@ static bool read_line(const char *line, size_t length, bool is_first, struct sav
 		valid = read_header(record, saved, cause);
 	else if (json_object_get(record, "holder"))
 		valid = read_holder(record, saved, cause);
+	else if (json_object_get(record, "protected"))
+		valid = saved_read_protection(record, saved, cause);
 	else
 		valid = read_group(record, saved, cause);
 	json_decref(record);
@@ -225,7 +229,9 @@ void saved_free(struct saved *saved)
 {
 	struct saved_holder *holder = saved->holders, *next_holder;
 	struct saved_group *group = saved->groups, *next_group;
+	struct saved_protection *protection = saved->protections, *next_protection;
 
+	HASH_CLEAR(hh, saved->protections);
 	HASH_CLEAR(hh, saved->holders);
 	HASH_CLEAR(hh, saved->groups);
 	for (; holder; holder = next_holder) {
@@ -235,5 +241,9 @@ void saved_free(struct saved *saved)
 	for (; group; group = next_group) {
 		next_group = group->hh.next;
 		free(group);
+	}
+	for (; protection; protection = next_protection) {
+		next_protection = protection->hh.next;
+		free(protection);
 	}
 }

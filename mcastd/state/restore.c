@@ -38,6 +38,8 @@ static void restore_all(struct core *core, const struct saved *saved)
 		stored[groups++] = group->stored;
 	core_restore(core, stored, groups);
 	free(stored);
+	for (const struct saved_protection *each = saved->protections; each; each = each->hh.next)
+		core_restore_protection(core, &each->stored);
 	log_info("restored %zu holder%s and the MLIDs of %zu group%s", holders, plural(holders),
 		 groups, plural(groups));
 }

@@ -31,16 +31,31 @@ struct saved_group {
 	struct stored_membership stored;
 };
 
+struct saved_protection {
+	UT_hash_handle hh;
+	struct {
+		uint64_t port_guid, mlid;
+		struct gid mgid;
+	} key;
+	struct stored_protection stored;
+};
+
 struct saved {
 	char boot[40];
 	struct saved_holder *holders;
 	struct saved_group *groups;
+	struct saved_protection *protections;
 };
 
 /* Each adds one line. A later line about a holder or a group replaces the earlier ones. */
 void saved_write_header(struct buffer *out, const char *boot);
 void saved_write_holder(struct buffer *out, const struct holder *holder, bool is_gone);
 void saved_write_group(struct buffer *out, const struct stored_membership *stored, bool is_gone);
+void saved_write_protection(struct buffer *out, const struct stored_protection *stored,
+			    bool is_gone);
+
+/* One such line, into SAVED. */
+bool saved_read_protection(json_t *record, struct saved *saved, struct cause *cause);
 
 /* If it fails, CAUSE names the first damage, and SAVED has all that could still be read. */
 bool saved_read(FILE *file, struct saved *saved, struct cause *cause);

@@ -36,12 +36,13 @@ static bool extends(const struct hold_view *first, const struct range *range,
 
 static json_t *pack_terms(const struct terms *terms, unsigned index)
 {
-	return json_pack("{s:s, s:i, s:s?, s:b, s:b, s:s, s:s, s:s?, s:i, s:[]}", "interface",
+	return json_pack("{s:s, s:i, s:s?, s:b, s:b, s:s, s:s, s:s?, s:i, s:o*, s:[]}", "interface",
 			 terms->interface, "pkey", terms->pkey, "space",
 			 terms->space ? space_name(terms->space) : NULL, "sendOnly",
 			 terms->send_only, "requireFull", terms->require_full, "rate",
 			 rate_format(terms->rate).text, "mtu", mtu_format(terms->mtu).text, "kind",
-			 terms->job ? job_kind_name(terms->job) : NULL, "index", index, "groups");
+			 terms->job ? job_kind_name(terms->job) : NULL, "index", index, "mlid",
+			 terms->mlid ? json_sprintf("0x%04x", terms->mlid) : NULL, "groups");
 }
 
 static json_t *pack_holds(const struct hold *first)

@@ -16,6 +16,7 @@ ROOT = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("MCASTD_BUILD", ROOT / "build")).resolve()
 MCASTD, MCASTCTL = str(BUILD / "mcastd"), str(BUILD / "mcastctl")
 BARE, PUMP = str(BUILD / "tools/bare"), str(BUILD / "tools/pump")
+CHATTER, CARRY = str(BUILD / "tools/chatter"), str(BUILD / "tools/carry")
 RELEASED_MCASTD = str(BUILD / "released/build/mcastd")
 NOBODY = ["setpriv", "--reuid", "nobody", "--regid", "nogroup", "--clear-groups"]
 DEFAULT_PARTITION = "Default=0x7fff, ipoib : ALL=full;"
@@ -201,6 +202,17 @@ class Node:
 
     def groups(self) -> Any:
         return self.call("List")["groups"]
+
+    def protected(self) -> dict[str, Json]:
+        return {group["mgid"]: group for group in self.call("List", protected=True)["groups"]}
+
+    def wait_for_protection(self, mgid: str, *states: str) -> Json:
+        def is_reached() -> Json:
+            groups = [group for group in self.call("List", protected=True)["groups"]
+                      if group["mgid"] == mgid]
+            assert groups and all(group["protection"] in states for group in groups), groups
+            return dict(groups[0])
+        return wait_for(is_reached)
 
     def metric(self, name: str, **labels: str) -> float:
         metric = next(m for m in self.call("Metrics")["metrics"] if m["name"] == f"mcastd_{name}")
@@ -392,14 +404,37 @@ class Lab:
 class Stream:
     """A sender and a receiver that join once and never again."""
 
-    def __init__(self, sender: Node, receiver: Node, group: str, interface: str = "ib0"):
-        self.receiver = receiver.spawn(PUMP, "receive", group, interface)
+    def __init__(self, sender: Node, receiver: Node, group: str, interface: str = "ib0",
+                 options: Iterable[object] = (), send_only: bool = False):
+        """The group :: has the SA assign one, which the sender then joins by value."""
+        self.nodes = sender, receiver
+        self.receiver = receiver.spawn(PUMP, *options, "receive", group, interface)
         self.receiver.wait_for_output("joined")
-        sender.spawn(PUMP, "send", group, interface).wait_for_output("joined")
+        self.mgid, self.mlid = self.receiver.output.split()[1:3]
+        self.sender = sender.spawn(PUMP, *options, *["-o"] * send_only, "send",
+                                   self.mgid if group == "::" else group, interface)
+        self.sender.wait_for_output("joined")
+
+    def datagrams(self, since: float = 0) -> list[tuple[float, int]]:
+        """When each arrived, and its number."""
+        found = []
+        for line in reversed(self.receiver.output.split("\n")[1:-1]):
+            arrival, number = line.split()
+            if float(arrival) < since:
+                break
+            found.append((float(arrival), int(number)))
+        return found[::-1]
 
     def arrivals(self, since: float = 0) -> list[float]:
-        lines = self.receiver.output.split("\n")[1:-1]
-        return [arrival for arrival in map(float, lines) if arrival >= since]
+        return [arrival for arrival, _ in self.datagrams(since)]
+
+    def wait_for_protection(self, *states: str) -> None:
+        for node in self.nodes:
+            node.wait_for_protection(self.mgid, *states)
+
+    def stop(self) -> None:
+        self.sender.stop()
+        self.receiver.stop()
 
     def wait_for_traffic(self, datagrams: int = 25) -> None:
         since = time.monotonic()

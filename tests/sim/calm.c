@@ -16,7 +16,8 @@ static bool was_contested(const struct sight *before)
 
 	if (mgid_is_assigned(&before->mgid))
 		return mgid_is_link_assigned(&before->mgid) || world.sa.next_assigned > 0;
-	return group && (group->asked_mlid == before->mlid || !keeps_mlids(group->creator));
+	return group && (group->asked_mlid == before->mlid || group->asked_mlid >= PIN_FIRST ||
+			 !keeps_mlids(group->creator));
 }
 
 /* A follower that finds its MLID taken leaves no trace at the SA. */
@@ -52,6 +53,7 @@ void check_clean_restart(void)
 	FOR_EACH_NODE(node) {
 		FOR_EACH_USER(user, node)
 			before[node->number][user - node->users] = daemon_see(user);
+		protection_expect(node);
 		is_down[node->number] = chance(25);
 		if (is_down[node->number])
 			daemon_stop(node, true);
@@ -63,6 +65,8 @@ void check_clean_restart(void)
 			daemon_start(node);
 	agenda_run(TIME_TO_RECOVER);
 	world.is_calm = false;
+	FOR_EACH_NODE(node)
+		check_protected(node);
 	FOR_EACH_NODE(node)
 		FOR_EACH_USER(user, node)
 			if (keeps_mlids(node) && link_for_user(node, user))

@@ -112,7 +112,8 @@ static bool is_orphan(const struct node *node, const struct sa_group *group)
 		       kernel_held(node, mgid, OWNER_OTHER_PROGRAM);
 
 	/* A second join state goes when the group is left. */
-	if (!group->members[node->number] || held || (group->is_stray && group->creator == node))
+	if (!group->members[node->number] || held || is_protected(node, group->record.mlid) ||
+	    (group->is_stray && group->creator == node))
 		return false;
 	return !mgid_is_assigned(mgid) ||
 	       !node->port.umad_error; /* or clearing it would be blind */
@@ -133,7 +134,7 @@ static void check_tickets(const struct node *node)
 	FOR_EACH_TICKET(ticket, node) {
 		size_t tickets = 0, users = 0;
 
-		if (ticket->owner != OWNER_DAEMON)
+		if (ticket->owner != OWNER_DAEMON || has_protection_work(node))
 			continue;
 		FOR_EACH_TICKET(other, node)
 			tickets +=
@@ -166,7 +167,7 @@ static void check_idle(const struct node *node)
 {
 	if (node->has_old_tickets)
 		violation(node, "the core has been busy ever since it started");
-	if (has_work_for_ever(node))
+	if (has_work_for_ever(node) || has_protection_work(node))
 		return;
 	if (core_is_busy(node->core))
 		violation(node, "the core stays busy");

@@ -32,7 +32,9 @@ void check_set(struct node *node, const struct sa_request *request)
 {
 	struct sent_set *set = find_set(node, &request->group.mgid);
 
-	if (!set && !disk_has(node, request))
+	/* The SA's list of the port's groups gives carriers and scratch groups away. */
+	if (!set && !disk_has(node, request) && !mgid_is_carrier(&request->group.mgid) &&
+	    !request->asks_for_link_scope)
 		violation(node, "a Set of %s goes out before it is saved",
 			  gid_format(&request->group.mgid).text);
 	if (!set || set->at + SET_LIFE < now)

@@ -91,6 +91,7 @@ static const struct core_actions actions = {
 	.leave = leave,
 	.ask_sa = ask_sa,
 	.store = disk_store,
+	.store_protection = disk_store_protection,
 	.write_stored = disk_write,
 	.has_news = has_news,
 	.store_holder = disk_store_holder,
@@ -126,6 +127,7 @@ void daemon_run(struct node *node)
 	else if (wake_at != NEVER && wake_at != node->wake_at)
 		schedule(wake_at, wake, node, 0);
 	node->wake_at = wake_at;
+	census_plan(node);
 	if (node->has_old_tickets && !core_is_busy(node->core)) {
 		node->has_old_tickets = false;
 		kernel_leave_all(node, OWNER_LAST_DAEMON);
@@ -239,6 +241,7 @@ void daemon_start(struct node *node)
 {
 	node->daemon_run++;
 	node->started_at = now;
+	node->counted_at = node->census_at = 0;
 	conduct_restart(node);
 	node->core = core_new(&actions, node, pick(UINT32_MAX));
 	core_set_settings(daemon_enter(node), &node->settings);

@@ -20,6 +20,20 @@ void disk_store(void *context, const struct stored_membership *stored, bool is_g
 		node->saved[node->saved_count++] = *stored;
 }
 
+void disk_store_protection(void *context, const struct stored_protection *stored, bool is_gone)
+{
+	struct node *node = context;
+
+	if (node->disk_is_full)
+		return;
+	FOR_EACH_IN(saved, node->saved_protections, node->saved_protection_count)
+		if (saved->group.mlid == stored->group.mlid &&
+		    gid_equal(&saved->group.mgid, &stored->group.mgid))
+			*saved = node->saved_protections[--node->saved_protection_count];
+	if (!is_gone)
+		node->saved_protections[node->saved_protection_count++] = *stored;
+}
+
 bool disk_write(void *context)
 {
 	const struct node *node = context;
@@ -38,9 +52,15 @@ static void add_line(const struct stored_membership *stored, void *context)
 	disk_store(context, stored, false);
 }
 
+static void add_protection(const struct stored_protection *stored, void *context)
+{
+	disk_store_protection(context, stored, false);
+}
+
 static void rewrite(struct node *node)
 {
-	node->saved_count = 0;
+	node->saved_count = node->saved_protection_count = 0;
+	core_visit_protections(node->core, add_protection, node);
 	core_visit_stored(node->core, add_line, node);
 }
 
@@ -87,5 +107,9 @@ void disk_restore(struct node *node)
 	memcpy(lines, node->saved, count * sizeof(*lines));
 	core_restore(node->core, lines, count);
 	free(lines);
+	node->disk_is_full = true; /* nothing is written while the file is read */
+	FOR_EACH_IN(saved, node->saved_protections, node->saved_protection_count)
+		core_restore_protection(node->core, saved);
+	node->disk_is_full = false;
 	rewrite(node);
 }

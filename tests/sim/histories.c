@@ -83,9 +83,10 @@ static void start_world(void)
 						    .mlid_first = 0xc400,
 						    .mlid_last = 0xc403,
 						    .audit_seconds = AUDIT_SECONDS,
+						    .protects = chance(70),
 						    .logs_transitions = trace_mode == TRACE_PRINT };
-		TRACE(node, "umad error %d, mlid mode %u", node->port.umad_error,
-		      node->settings.mlid_mode);
+		TRACE(node, "umad error %d, mlid mode %u, protects %d", node->port.umad_error,
+		      node->settings.mlid_mode, node->settings.protects);
 		daemon_start(node);
 	}
 }
@@ -134,6 +135,7 @@ static bool run_history(uint64_t seed)
 	FOR_EACH_NODE(node) {
 		watcher_check(node);
 		check_empty(node);
+		check_nothing_protected(node);
 	}
 	FOR_EACH_NODE(node)
 		daemon_stop(node, true);

@@ -126,6 +126,7 @@ static void join_from_cache(struct kernel_group *group, struct ticket *ticket)
 	ticket->state = TICKET_ACTIVE;
 	ticket->record = group->record;
 	ticket->identity = group->identity;
+	census_ring(group->node);
 	if (ticket->owner == OWNER_DAEMON)
 		daemon_post_event(ticket, 0);
 }
@@ -225,9 +226,11 @@ struct ticket *kernel_join(struct node *node, enum ticket_owner owner, struct me
 				   .serial = ++world.last_serial,
 				   .kernel_group = acquire_group(node, &request->group.mgid),
 				   .request = *request,
+				   .made_at = now,
 				   .member = group };
 	if (owner == OWNER_DAEMON)
 		ticket->kernel_group->used_by_daemon_at = now;
+	census_ring(node);
 	work(ticket->kernel_group);
 	return ticket;
 }
@@ -240,6 +243,7 @@ void kernel_leave(struct ticket *ticket)
 		excuse(ticket->node, &ticket->kernel_group->record.mgid); /* it does not tidy up */
 	if (group && ticket->owner != OWNER_OTHER_PROGRAM)
 		group->used_by_daemon_at = now;
+	census_ring(ticket->node);
 	*ticket = (struct ticket){ 0 };
 	if (group)
 		work(group);

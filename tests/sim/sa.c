@@ -86,9 +86,11 @@ void sa_wipe(bool keep_services)
 
 static void delete_if_empty(struct sa_group *group)
 {
-	static const uint8_t nobody[NODES_MAX];
+	uint8_t states = 0;
 
-	if (!group->permanent && !memcmp(group->members, nobody, sizeof(nobody)))
+	FOR_EACH_IN(state, group->members, NODES_MAX)
+		states |= *state;
+	if (!group->permanent && !(states & (JOIN_FULL | JOIN_SEND_ONLY)))
 		*group = sa->groups[--sa->group_count];
 }
 
@@ -124,13 +126,19 @@ static enum sa_outcome join(struct packet *packet)
 	struct group_record asked = packet->request.group;
 	struct sa_group *group = sa_find(&asked.mgid);
 
+	if (packet->request.operation == SA_JOIN_EXISTING) {
+		if (!group)
+			return SA_REFUSED;
+		asked = group->record;
+	}
 	if (!host_has_pkey(packet->node, asked.pkey) ||
 	    (!group && mgid_is_link_assigned(&asked.mgid)))
 		return SA_REFUSED;
 	if (!group && sa->group_count == SLOTS - 1)
 		return SA_NO_RESOURCES;
 	if (gid_is_zero(&asked.mgid))
-		asked.mgid = assign_mgid(packet->daemon_run);
+		asked.mgid =
+			assign_mgid(packet->daemon_run && !packet->request.asks_for_link_scope);
 	if (!group)
 		group = create(asked, packet->node);
 	if (gid_is_zero(&packet->request.group.mgid) && !packet->daemon_run)
@@ -162,9 +170,12 @@ static enum sa_outcome find_groups(struct packet *packet, bool only_one, bool on
 
 	FOR_EACH_IN(group, sa->groups, sa->group_count) {
 		uint8_t state = group->members[packet->node->number];
+		bool is_other = request->group.mlid ? group->record.mlid != request->group.mlid
+						    : only_one && !gid_equal(&group->record.mgid,
+									     &request->group.mgid);
 
-		if ((only_one && !gid_equal(&group->record.mgid, &request->group.mgid)) ||
-		    (only_joined && !state) || !host_has_pkey(packet->node, group->record.pkey))
+		if (is_other || (only_joined && !state) ||
+		    !host_has_pkey(packet->node, group->record.pkey))
 			continue;
 		if (only_one || !request->join_state || request->join_state == state)
 			reply_with(packet, group);
@@ -229,6 +240,7 @@ static enum sa_outcome perform(struct packet *packet)
 	case SA_LIST_MEMBERSHIPS:
 		return find_groups(packet, false, true);
 	case SA_SET_MEMBERSHIP:
+	case SA_JOIN_EXISTING:
 		return join(packet);
 	case SA_DELETE_MEMBERSHIP:
 		return leave(packet);
@@ -244,8 +256,9 @@ static enum sa_outcome perform(struct packet *packet)
 void sa_answer(struct packet *packet)
 {
 	static const char *const names[SA_OPERATION_COUNT] = {
-		"get group", "get membership", "list groups", "list memberships", "join",
-		"leave",     "list services",  "publish",     "withdraw",
+		"get group", "get membership", "list groups",	"list memberships",
+		"join",	     "leave",	       "list services", "publish",
+		"withdraw",  "list switches",  "join existing",
 	};
 	struct sa_reply *reply = &packet->reply;
 

@@ -54,6 +54,7 @@ static void add_hold(struct node *node)
 	} else if (!choose_assigned_mgid(user)) {
 		user->address = chance(4) ? unjoinable_address : some_ip_group();
 		user->terms.space = chance(50) ? SPACE_UDP : SPACE_IPOIB;
+		user->terms.mlid = chance(4) ? (uint16_t)(PIN_FIRST + pick(2)) : 0;
 		choose_interface(&user->terms);
 	}
 	TRACE(node, "hold %d: %s on '%s' pkey %x space %u job %u send-only %d require-full %d",
@@ -217,6 +218,14 @@ static void change_mlid_mode(struct node *node)
 	daemon_run(node);
 }
 
+static void toggle_protection(struct node *node)
+{
+	node->settings.protects = !node->settings.protects;
+	node->counted_at = 0;
+	core_set_settings(daemon_enter(node), &node->settings);
+	daemon_run(node);
+}
+
 static void restart_daemon(struct node *node)
 {
 	daemon_stop(node, true);
@@ -250,25 +259,16 @@ static const struct step {
 	void (*take)(struct node *node);
 	const char *name;
 } steps[] = {
-	USE(70, add_hold),
-	USE(30, drop_hold),
-	USE(8, other_program_joins),
-	USE(8, other_program_joins_mgid_0),
-	USE(3, other_program_exits),
-	USE(10, read_feed),
-	USE(2, change_mlid_mode),
-	FAULT(8, restart_sm),
-	FAULT(2, restart_sm_silently),
-	FAULT(4, pause_sm),
-	FAULT(3, reregister),
-	FAULT(6, change_loss),
-	FAULT(4, toggle_cable),
-	FAULT(2, toggle_adapter),
-	FAULT(7, change_pkeys),
-	FAULT(7, change_interface),
-	FAULT(2, toggle_disk),
-	FAULT(4, restart_daemon),
-	FAULT(3, crash_daemon),
+	USE(70, add_hold),	     USE(30, drop_hold),
+	USE(8, other_program_joins), USE(8, other_program_joins_mgid_0),
+	USE(3, other_program_exits), USE(10, read_feed),
+	USE(2, change_mlid_mode),    USE(1, toggle_protection),
+	FAULT(8, restart_sm),	     FAULT(2, restart_sm_silently),
+	FAULT(4, pause_sm),	     FAULT(3, reregister),
+	FAULT(6, change_loss),	     FAULT(4, toggle_cable),
+	FAULT(2, toggle_adapter),    FAULT(7, change_pkeys),
+	FAULT(7, change_interface),  FAULT(2, toggle_disk),
+	FAULT(4, restart_daemon),    FAULT(3, crash_daemon),
 };
 
 void take_random_step(void)

@@ -13,6 +13,7 @@
 #define IPOIB_QKEY 0x0b1b
 #define USERS_MAX 8
 #define JOBS 3
+#define PIN_FIRST 0xc500
 /* The longest that an answer, or the news of a reset, can be on its way. */
 #define NEWS_DELAY (2 * SECOND)
 #define SLOTS 256 /* of each table below */
@@ -87,7 +88,8 @@ struct ticket {
 	struct membership *member;
 	struct group_record record; /* for its JOIN event */
 	unsigned identity;
-	usec last_event_at, failed_at;
+	usec made_at, last_event_at, failed_at;
+	bool is_owed; /* its traffic, over a restart */
 	bool failure_was_read;
 	bool hides_a_leave; /* of the next daemon */
 };
@@ -179,6 +181,8 @@ struct node {
 	struct user users[USERS_MAX];
 	struct stored_membership saved[SLOTS];
 	size_t saved_count;
+	struct stored_protection saved_protections[SLOTS];
+	size_t saved_protection_count;
 	bool disk_is_full;
 	unsigned rearrangements; /* after which holds with different histories may share a group */
 	struct cursor *watcher;
@@ -188,6 +192,9 @@ struct node {
 	size_t traced_count;
 
 	usec started_at; /* of the daemon */
+	usec census_at, counted_at;
+	size_t counted;
+	bool has_rung;
 
 	/* Since the last port event, and since the daemon heard of it or started. */
 	struct sent_set sets[SLOTS];
@@ -292,6 +299,7 @@ void users_restore(struct node *node);
 
 /* disk.c */
 void disk_store(void *context, const struct stored_membership *stored, bool is_gone);
+void disk_store_protection(void *context, const struct stored_protection *stored, bool is_gone);
 bool disk_write(void *context);
 bool disk_store_holder(void *context, const struct holder *holder, struct cause *cause);
 void disk_set_full(struct node *node, bool is_full);
@@ -328,6 +336,15 @@ bool is_last_of_daemon(const struct ticket *ticket);
 void check_leave(const struct ticket *ticket);
 void check_set(struct node *node, const struct sa_request *request);
 void check_delete(const struct node *node, const struct sa_request *request);
+
+/* protection.c */
+void census_ring(struct node *node);
+void census_plan(struct node *node);
+bool is_protected(const struct node *node, uint16_t mlid);
+bool has_protection_work(const struct node *node);
+void protection_expect(struct node *node);
+void check_protected(const struct node *node);
+void check_nothing_protected(const struct node *node);
 
 /* calm.c */
 void check_clean_restart(void);

@@ -54,10 +54,16 @@ struct membership_key selection_key(const struct selection *selection,
 	const struct mapping *mapping = &selection->interface->link.mapping;
 	enum space space = address_space(address, selection->terms.space, mapping->layer);
 	bool assigned = job_kind_is_assigned(selection->terms.job);
+	struct gid mgid = assigned ? address->value : mgid_map(address, space, mapping);
 
+	/* Such an MGID cannot be created, and a live one may be a stranger's. */
+	if (selection->terms.mlid && mgid_is_link_assigned(&mgid)) {
+		mgid = mgid_carrier(mapping->pkey, selection->terms.mlid);
+		space = SPACE_UDP;
+	}
 	return (struct membership_key){
 		.interface = selection->interface,
-		.mgid = assigned ? address->value : mgid_map(address, space, mapping),
+		.mgid = mgid,
 		.space = space,
 		.is_job_assigned = assigned,
 	};

@@ -167,7 +167,7 @@ static void come_to_rest(struct core *core, struct membership *member,
 		return;
 	drop_ticket(core, &member->old_ticket);
 	core->lost_link_assigned |= now->is_guarded && now->has_holds && !member->state.is_lost;
-	if (member->holds)
+	if (now->has_holds)
 		return;
 	if (!member->state.debt) {
 		member_destroy(core, member);

@@ -37,6 +37,7 @@ void history_inherit(struct membership *member, const struct history *from)
 	struct history *history = &member->history, own = *history;
 
 	*history = *from;
+	history->has_moved = true;
 	if (state_is_member(&member->state) || own.wanted_mlid) {
 		history->wanted_mlid = own.wanted_mlid;
 		history->wanted_for = own.wanted_for;
@@ -80,7 +81,6 @@ static void end_outage(struct core *core, struct history *history)
 	struct counters *counters = &core->counters;
 	usec outage = core->now - history->lost_at;
 
-	history->lost_at = 0;
 	history->rejoins++;
 	history->outage_ms = (uint32_t)smaller(outage / MS, UINT32_MAX);
 	history->mlid_kept = history->confirmed_mlid == history->attachment.mlid;
@@ -96,8 +96,13 @@ bool history_confirm(struct core *core, struct membership *member)
 	struct history *history = &member->history;
 	uint32_t now_attached = fingerprint(member);
 
-	if (history->lost_at)
+	if (history->lost_at && member->holds)
 		end_outage(core, history);
+	if (history->generation && !history->has_moved && member->holds &&
+	    history->confirmed_mlid != history->attachment.mlid)
+		history->displaced_mlid = history->confirmed_mlid;
+	history->lost_at = 0;
+	history->has_moved = false;
 	history->confirmed_mlid = history->attachment.mlid;
 	history_want_mlid(member, history->attachment.mlid);
 	if (history->generation && history->fingerprint == now_attached)

@@ -32,12 +32,34 @@ static bool has_limits(const struct membership *member)
 	return member->key.space == SPACE_UDP && (limits->rate || limits->mtu);
 }
 
+static uint16_t pin_of(const struct membership *member)
+{
+	uint16_t pin = 0;
+
+	FOR_EACH_HOLD(hold, member)
+		if (hold->selection->terms.mlid && (!pin || !is_runtime(&hold->holder->identity)))
+			pin = hold->selection->terms.mlid;
+	return pin;
+}
+
+uint16_t member_wanted_mlid(const struct membership *member)
+{
+	uint16_t pin = pin_of(member);
+
+	return pin ? pin : member->history.wanted_mlid;
+}
+
+bool member_keeps_mlid(const struct core *core, const struct membership *member)
+{
+	return core->settings.mlid_mode != MLID_OFF || member->claims || pin_of(member);
+}
+
 struct circumstances member_circumstances(const struct core *core, const struct membership *member)
 {
 	const struct interface *interface = member->key.interface;
-	bool keeps_mlids = core->settings.mlid_mode != MLID_OFF;
+	bool keeps_mlids = member_keeps_mlid(core, member);
 	struct circumstances now = {
-		.has_holds = member->holds,
+		.has_holds = member->holds || member->claims,
 		.has_port = interface->port,
 		.is_roce = interface_is_roce(interface),
 		.is_blocked = interface_is_blocked(interface),
@@ -51,12 +73,14 @@ struct circumstances member_circumstances(const struct core *core, const struct 
 		.is_guarded = mgid_is_link_assigned(member_mgid(member)),
 		.is_lent = member->assignment,
 		.needs_set = keeps_mlids || has_limits(member),
-		.needs_mlid = keeps_mlids && !member->history.wanted_mlid,
-		.was_joined = member->history.generation,
+		.needs_mlid = keeps_mlids && !member->history.wanted_mlid && !pin_of(member),
+		.was_joined = member->history.generation || member->claims,
 		.has_old_ticket = member->old_ticket,
 		.has_reason = member->detail,
 	};
 
+	now.is_wanted = now.is_urgent = member->claims && !now.is_blocked;
+	now.wants_full = now.is_wanted && member->full_claims;
 	FOR_EACH_HOLD(hold, member) {
 		if (now.is_blocked || !hold_counts(hold))
 			continue;

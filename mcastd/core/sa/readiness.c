@@ -160,6 +160,8 @@ static enum query_style query_style(const struct interface *interface)
 {
 	if (interface->readiness.failing_since)
 		return QUERY_SINGLE;
+	if (interface->port->has_protections && !interface->port->heard_at)
+		return QUERY_PROBE;
 	return interface->counts[STEP_SET_OLD] >= MANY_GROUPS ? QUERY_VERY_EAGER : QUERY_EAGER;
 }
 

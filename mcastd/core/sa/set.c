@@ -26,13 +26,14 @@ struct sa_request set_request(const struct core *core, const struct membership *
 	const struct attachment *had = &member->history.attachment;
 	const struct terms *limits = member_limits(member);
 	struct group_record record = interface->readiness.broadcast;
-	bool keep = core->settings.mlid_mode != MLID_OFF;
+	bool keep = member_keeps_mlid(core, member);
 
 	record.mgid = *member_mgid(member);
 	record.pkey = interface->link.mapping.pkey;
 	record.mlid = keep && mlid != MLID_ANY ? mlid : 0;
-	if (member->key.space == SPACE_UDP) {
+	if (member->key.space == SPACE_UDP)
 		record.qkey = UDP_QKEY;
+	if (member->key.space == SPACE_UDP && !mgid_is_carrier(&record.mgid)) {
 		record.rate = pick_limit(limits->rate, record.rate, had->rate,
 					 keep && rate_gbps(had->rate) <= port->rate);
 		record.mtu = pick_limit(limits->mtu, record.mtu, had->mtu,
@@ -102,7 +103,7 @@ static void take_set(struct core *core, const struct query *query, const struct 
 
 void set_send(struct core *core, struct membership *member)
 {
-	struct sa_request request = set_request(core, member, member->history.wanted_mlid);
+	struct sa_request request = set_request(core, member, member_wanted_mlid(member));
 	enum purpose purpose = member->state.debt ? HAD_DEBT : FIRST_DEBT;
 
 	if (!member_write(core, member)) {

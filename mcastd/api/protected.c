@@ -1,0 +1,171 @@
+#include "mcastd/api/protected.h"
+
+#include "mcastd/api/filter.h"
+#include "mcastd/api/parameters.h"
+#include "mcastd/edge/census.h"
+
+#define PROGRAMS_MAX 1024
+
+struct stream {
+	struct filter filter;
+	struct protection_cursor *cursor;
+};
+
+static void add_programs(struct json_out *out, const struct protection_view *view)
+{
+	size_t count = 0;
+
+	json_out_open(out, "programs", '[');
+	for (size_t i = 0; i < view->program_count; i++) {
+		const struct program *program = &view->programs[i];
+
+		if (program->since > view->cutoff || count++ >= PROGRAMS_MAX)
+			continue;
+		json_out_open(out, NULL, '{');
+		json_out_number_if(out, "pid", program->pid, (uint64_t)program->pid);
+		json_out_number_if(out, "uid", *program->command, program->uid);
+		json_out_text(out, "command", program->command);
+		json_out_close(out, '}');
+	}
+	json_out_close(out, ']');
+	if (count > PROGRAMS_MAX)
+		json_out_number(out, "morePrograms", count - PROGRAMS_MAX);
+}
+
+static const char *state_of(const struct protection_view *view)
+{
+	if (view->state == PROTECTION_LOST)
+		return state_name(view->reason ? STATE_LOST : STATE_JOINING);
+	return state_name(view->state == PROTECTION_ENDED ? STATE_LEFT : STATE_JOINED);
+}
+
+static void add_record(struct json_out *out, const struct protection_view *view)
+{
+	const struct group_record *group = &view->group;
+
+	json_out_text(out, "mgid", gid_format(&group->mgid).text);
+	json_out_hex(out, "mlid", group->mlid, 4);
+	json_out_hex(out, "pkey", group->pkey, 4);
+	json_out_hex(out, "qkey", group->qkey, 8);
+	json_out_number(out, "sl", group->sl);
+	json_out_number_if(out, "mtu", mtu_bytes(group->mtu), mtu_bytes(group->mtu));
+	json_out_rate(out, "rate", rate_gbps(group->rate));
+}
+
+/* Of an IPv6 group the MGID has only a part, so only an IPv4 one can be named. */
+static void add_group(struct json_out *out, const struct protection_view *view)
+{
+	struct mgid_meaning meaning = mgid_decode(&view->group.mgid);
+	bool is_ipv4 = meaning.has_address && meaning.address.kind == ADDRESS_IPV4;
+	struct address address = { ADDRESS_MGID, view->group.mgid };
+
+	json_out_open(out, NULL, '{');
+	json_out_text(out, "group", address_format(is_ipv4 ? &meaning.address : &address).text);
+	json_out_text(out, "interface", view->link ? view->link->name : NULL);
+	json_out_text(out, "space", space_name(meaning.space));
+	json_out_text(out, "state", state_of(view));
+	json_out_text(out, "reason", view->reason);
+	json_out_text(out, "detail", view->detail);
+	add_record(out, view);
+	json_out_text(out, "membership", membership_name(&view->partition));
+	json_out_flag(out, "sendOnly", view->send_only);
+	json_out_number(out, "generation", 1);
+	json_out_open(out, "holds", '[');
+	json_out_close(out, ']');
+	json_out_text(out, "device", view->device);
+	json_out_number_if(out, "port", view->port_number, view->port_number);
+	json_out_number(out, "rejoins", view->revivals);
+	if (view->revivals)
+		json_out_decimal(out, "lastOutage", view->outage_ms, 3);
+	else
+		json_out_null(out, "lastOutage");
+	json_out_text(out, "protection", protection_name(view->state));
+	json_out_text(out, "carrier",
+		      gid_is_zero(&view->carrier) ? NULL : gid_format(&view->carrier).text);
+	json_out_flag(out, "pinned", view->is_pinned);
+	add_programs(out, view);
+	json_out_close(out, '}');
+}
+
+static bool matches(const struct filter *filter, const struct protection_view *view)
+{
+	struct member_view member = { .mgid = view->group.mgid,
+				      .space = mgid_decode(&view->group.mgid).space };
+	struct link_facts none = { .mapping = { LINK_INFINIBAND, view->group.pkey, SCOPE_LINK } };
+
+	return filter_matches(filter, &member, view->link ? view->link : &none);
+}
+
+/* Returns how many were sent. */
+static size_t send_some(struct call *call)
+{
+	const struct stream *stream = call->state;
+	const struct protection *protection;
+	size_t sent = 0;
+
+	while (!call_is_full(call) &&
+	       (protection = protection_cursor_take(call->core, stream->cursor))) {
+		struct protection_view view = protection_view(call->core, protection);
+
+		if (matches(&stream->filter, &view)) {
+			add_group(call_item(call), &view);
+			sent++;
+		}
+	}
+	return sent;
+}
+
+static bool has_more(struct call *call)
+{
+	const struct stream *stream = call->state;
+
+	return protection_cursor_has_more(call->core, stream->cursor);
+}
+
+static void send_list(struct call *call)
+{
+	send_some(call);
+	if (has_more(call))
+		call_pause(call);
+	else
+		call_end_list(call, NULL);
+}
+
+static void send_news(struct call *call)
+{
+	const struct stream *stream = call->state;
+
+	if (protection_cursor_is_overrun(stream->cursor))
+		call_fail(call, "watcher-too-slow",
+			  "too many groups ended while this watcher did not read: watch again");
+	else if (send_some(call))
+		call_pause(call);
+}
+
+static void end_stream(struct call *call)
+{
+	struct stream *stream = call->state;
+
+	protection_cursor_close(call->core, stream->cursor);
+	filter_free(&stream->filter);
+}
+
+void protected_list(struct call *call)
+{
+	static const struct task task = { NULL, send_list, end_stream };
+	struct stream *stream = call_defer(call, &task, sizeof(*stream));
+
+	census_request(call->service->setup->census);
+	stream->cursor = protection_cursor_open(call->core, false);
+	parameter_filter(call, false, &stream->filter);
+}
+
+void protected_watch(struct call *call)
+{
+	static const struct task task = { has_more, send_news, end_stream };
+	struct stream *stream = call_defer(call, &task, sizeof(*stream));
+
+	stream->cursor = protection_cursor_open(call->core, true);
+	send_some(call);
+	call_pause(call);
+}

@@ -1,0 +1,145 @@
+#include "mcastd/core/protect/bearer.h"
+
+#include "mcastd/core/member/apply.h"
+#include "mcastd/core/member/history.h"
+#include "mcastd/core/member/table.h"
+#include "mcastd/core/member/want.h"
+#include "mcastd/core/places.h"
+#include "mcastd/core/protect/table.h"
+
+static bool is_active(const struct membership *member)
+{
+	return member && member->state.next.step != STEP_REST;
+}
+
+bool port_holds(const struct core *core, const struct port *port, const struct gid *mgid)
+{
+	const struct assignment *assignment;
+	struct interface *interface;
+
+	TAILQ_FOREACH(interface, &core->interfaces, entry)
+		for (enum space space = SPACE_IPOIB; interface->port == port && space <= SPACE_UDP;
+		     space++)
+			if (is_active(member_find(core, &(struct membership_key){ interface, *mgid,
+										  space, false })))
+				return true;
+	if (mgid_is_assigned(mgid))
+		TAILQ_FOREACH(assignment, &core->assignments, entry)
+			if (assignment->member->key.interface->port == port &&
+			    gid_equal(&assignment->mgid, mgid))
+				return true;
+	return false;
+}
+
+bool serves_ip_itself(const struct gid *mgid)
+{
+	struct mgid_meaning meaning = mgid_decode(mgid);
+	uint16_t last = gid_word(mgid, 7);
+
+	if (meaning.space != SPACE_IPOIB)
+		return false;
+	if (strcmp(meaning.kind, "ipv4") != 0 && strcmp(meaning.kind, "ipv6") != 0)
+		return true;
+	for (unsigned word = 3; word < 7; word++)
+		if (gid_word(mgid, word))
+			return false;
+	return last == 2 || last == 0x16;
+}
+
+bool may_be_a_programs(const struct port *port, const struct gid *mgid)
+{
+	if (mgid_decode(mgid).space != SPACE_IPOIB)
+		return !mgid_is_carrier(mgid);
+	return port->protector->census.has_ipoib_ids && !serves_ip_itself(mgid);
+}
+
+static bool is_meant_for_other_mlid(const struct membership *member, uint16_t mlid)
+{
+	return member && (member->holds || member->claims) && member_wanted_mlid(member) != mlid;
+}
+
+bool bearer_claim(struct core *core, struct protection *protection,
+		  const struct group_record *bearer, enum space space, bool send_only)
+{
+	struct interface *interface = port_interface(core, protection->port, bearer->pkey);
+	struct membership_key key = { interface, bearer->mgid, space, false };
+	struct stored_protection *kept = &protection->kept;
+	struct membership *member;
+
+	if (!space || !interface || interface_is_blocked(interface) ||
+	    mgid_is_assigned(&bearer->mgid) ||
+	    is_meant_for_other_mlid(member_find(core, &key), kept->group.mlid))
+		return false;
+	bearer_drop(core, protection);
+	kept->bearer = bearer->mgid;
+	kept->bearer_pkey = bearer->pkey;
+	kept->bearer_space = space;
+	protection_store(core, protection);
+	member = protection->member = member_get(core, &key);
+	if (!member->holds && !member->claims) {
+		history_want_mlid(member, kept->group.mlid);
+		if (!state_is_member(&member->state) && !state_has_set(&member->state))
+			history_adopt(member, bearer);
+	}
+	protection->claims_full = !send_only;
+	member->claims++;
+	member->full_claims += protection->claims_full;
+	member_review(core, member);
+	return true;
+}
+
+void bearer_set(struct core *core, struct protection *protection, const struct group_record *bearer,
+		uint8_t join_state)
+{
+	struct stored_protection *kept = &protection->kept;
+
+	if (kept->bearer_join_state == join_state && gid_equal(&kept->bearer, &bearer->mgid))
+		return;
+	bearer_drop(core, protection);
+	kept->bearer = bearer->mgid;
+	kept->bearer_pkey = bearer->pkey;
+	kept->bearer_join_state = join_state;
+	protection_store(core, protection);
+}
+
+void bearer_drop(struct core *core, struct protection *protection)
+{
+	struct stored_protection *kept = &protection->kept;
+	struct membership *member = protection->member;
+
+	if (gid_is_zero(&kept->bearer))
+		return;
+	if (kept->bearer_join_state)
+		remnant_add(core, protection->port, &kept->bearer, kept->bearer_join_state);
+	kept->bearer = (struct gid){ 0 };
+	kept->bearer_pkey = kept->bearer_join_state = 0;
+	kept->bearer_space = SPACE_UNSET;
+	protection_store(core, protection);
+	if (!member)
+		return;
+	protection->member = NULL;
+	member->claims--;
+	member->full_claims -= protection->claims_full;
+	member_review(core, member);
+}
+
+bool bearer_is_being_deleted(const struct port *port, const struct gid *bearer)
+{
+	const struct protection *remnant;
+
+	TAILQ_FOREACH(remnant, &port->protector->remnants, entry)
+		if (remnant->query && gid_equal(&remnant->kept.bearer, bearer))
+			return true;
+	return false;
+}
+
+bool bearer_is_in_use(const struct core *core, const struct port *port, const struct gid *bearer)
+{
+	const struct protection *protection;
+
+	TAILQ_FOREACH(protection, &port->protector->protections, entry)
+		if (protection->kept.bearer_join_state &&
+		    gid_equal(&protection->kept.bearer, bearer))
+			return true;
+	return mgid_is_carrier(bearer) && port_holds(core, port, bearer);
+}

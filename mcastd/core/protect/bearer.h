@@ -1,0 +1,32 @@
+/* The group through which a port is on a protected MLID's tree: how it is held, and given up. */
+#pragma once
+
+#include "mcastd/core/protect/model.h"
+
+/* Marks the groups that only move the SM's counter on. */
+#define SCRATCH_QKEY 0x6d637264U
+
+/* Whether a membership of the daemon's accounts for the port's being in the group. */
+bool port_holds(const struct core *core, const struct port *port, const struct gid *mgid);
+
+/* IPoIB's broadcast and neighbour discovery, and the routers' groups for IGMP and MLD. */
+bool serves_ip_itself(const struct gid *mgid);
+
+/* Whether the group can be one that a program has joined, and not only IPoIB. */
+bool may_be_a_programs(const struct port *port, const struct gid *mgid);
+
+/*
+ * Holds it through rdma_cm, which counts the port's users, so that giving it up cuts nobody off.
+ * Fails without an interface, or if the membership is meant to have another MLID.
+ */
+bool bearer_claim(struct core *core, struct protection *protection,
+		  const struct group_record *bearer, enum space space, bool send_only);
+
+/* Notes it before a request through umad. */
+void bearer_set(struct core *core, struct protection *protection, const struct group_record *bearer,
+		uint8_t join_state);
+void bearer_drop(struct core *core, struct protection *protection);
+
+/* Whether a Delete of the bearer is on its way, and would undo a join. */
+bool bearer_is_being_deleted(const struct port *port, const struct gid *bearer);
+bool bearer_is_in_use(const struct core *core, const struct port *port, const struct gid *bearer);

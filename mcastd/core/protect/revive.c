@@ -1,0 +1,440 @@
+#include "mcastd/core/protect/revive.h"
+
+#include "mcastd/core/member/apply.h"
+#include "mcastd/core/places.h"
+#include "mcastd/core/protect/bearer.h"
+#include "mcastd/core/protect/table.h"
+#include "mcastd/core/query.h"
+
+#define RETRY_FIRST (20 * MS)
+#define RETRY_LAST (15 * SECOND) /* for each group of the port that is lost */
+#define RETRY_MAX (600 * SECOND)
+
+/* Until then a setback is taken for a passing one, and is not shown. */
+#define QUICK_ATTEMPTS 4
+
+/* A job's owner creates its assigned group again, and a carrier would be in its way. */
+#define OWNERS_LEAD SECOND
+
+static void enter(struct core *core, struct protection *protection, enum phase phase)
+{
+	protection->phase = (uint8_t)phase;
+	protection->due_at = 0;
+	core->moves++;
+}
+
+static void show_lost(struct core *core, struct protection *protection, enum setback setback)
+{
+	if (protection->shown != PROTECTION_LOST)
+		protection->lost_at = core->now;
+	protection_show(core, protection, PROTECTION_LOST, setback);
+}
+
+static bool is_own_bearer(const struct protection *protection)
+{
+	return gid_equal(&protection->kept.bearer, &protection->kept.group.mgid);
+}
+
+static void show_standing(struct core *core, struct protection *protection)
+{
+	bool is_own = protection->phase == PHASE_STAY || is_own_bearer(protection);
+
+	protection_show(core, protection, is_own ? PROTECTION_RESTORED : PROTECTION_CARRIED,
+			SETBACK_NONE);
+}
+
+static void stand(struct core *core, struct protection *protection, enum phase phase)
+{
+	enter(core, protection, phase);
+	protection->stands_since = core->now;
+	show_standing(core, protection);
+}
+
+static void try_later(struct core *core, struct protection *protection, enum phase phase,
+		      enum setback setback)
+{
+	usec longest = RETRY_LAST * larger(protection->port->protector->counts[PROTECTION_LOST], 1);
+	usec delay = smaller(RETRY_FIRST << protection->attempts, smaller(longest, RETRY_MAX));
+
+	bearer_drop(core, protection);
+	show_lost(core, protection, protection->attempts < QUICK_ATTEMPTS ? SETBACK_NONE : setback);
+	if (RETRY_FIRST << protection->attempts < RETRY_MAX)
+		protection->attempts++;
+	protection->was_misplaced = false;
+	enter(core, protection, phase);
+	protection->due_at = core->now + core_jitter(core, delay);
+}
+
+void revive_begin(struct core *core, struct protection *protection)
+{
+	struct stored_protection *kept = &protection->kept;
+
+	/* Newer programs may have joined the bearer, which no query would have shown. */
+	if (!protection_was_lost(protection) || protection->phase == PHASE_STAY ||
+	    (!gid_is_zero(&kept->bearer) && may_be_a_programs(protection->port, &kept->bearer)))
+		kept->cutoff = core->now;
+	query_cancel(protection->query);
+	protection->query = NULL;
+	protection->attempts = 0;
+	protection->avoids_claims = protection->is_retired = false;
+	/* A carrier would take the MLID from a group that others are about to restore. */
+	if (protection->member && (is_own_bearer(protection) || serves_ip_itself(&kept->bearer)))
+		bearer_drop(core, protection);
+	protection->was_misplaced = protection->member;
+	protection_store(core, protection);
+	show_lost(core, protection, SETBACK_NONE);
+	enter(core, protection, protection->member ? PHASE_CLAIM : PHASE_BEGIN);
+}
+
+void revive_resume(struct core *core, struct protection *protection)
+{
+	const struct stored_protection *kept = &protection->kept;
+	struct group_record bearer = { .mgid = kept->bearer, .pkey = kept->bearer_pkey };
+	bool is_own = is_own_bearer(protection);
+
+	if (kept->bearer_join_state)
+		enter(core, protection, PHASE_RIDE);
+	else if (bearer_claim(core, protection, is_own ? &kept->group : &bearer, kept->bearer_space,
+			      is_own && kept->send_only))
+		enter(core, protection, PHASE_CLAIM);
+}
+
+void revive_end(struct core *core, struct protection *protection)
+{
+	const struct group_record *group = &protection->kept.group;
+	struct interface *interface = port_interface(core, protection->port, group->pkey);
+
+	/* The kernel has forgotten the program's join, so it sends no leave. */
+	if (protection->phase == PHASE_STAY && interface && protection->kept.space &&
+	    !port_has_programs(protection->port, protection->kept.cutoff))
+		member_owe(core,
+			   &(struct membership_key){ interface, group->mgid, protection->kept.space,
+						     false },
+			   protection->kept.send_only);
+	bearer_drop(core, protection);
+	protection_remove(core, protection);
+}
+
+static bool is_a_jobs(const struct gid *mgid)
+{
+	return mgid_is_assigned(mgid) && !mgid_is_link_assigned(mgid);
+}
+
+static void begin(struct core *core, struct protection *protection)
+{
+	const struct stored_protection *kept = &protection->kept;
+
+	show_lost(core, protection, SETBACK_NONE);
+	if (bearer_claim(core, protection, &kept->group, kept->space, kept->send_only)) {
+		enter(core, protection, PHASE_CLAIM);
+	} else if (is_a_jobs(&kept->group.mgid) || is_a_jobs(&kept->bearer)) {
+		enter(core, protection, PHASE_LOOK);
+		protection->due_at = core->now + OWNERS_LEAD;
+	} else {
+		enter(core, protection, PHASE_CARRY);
+	}
+}
+
+static bool is_lasting(enum reason reason)
+{
+	return reason && reason != REASON_SA_TIMEOUT;
+}
+
+static bool has_failed(const struct membership *member)
+{
+	const struct interface *interface = member->key.interface;
+	const struct member_state *state = &member->state;
+
+	if (interface_is_blocked(interface) || is_lasting(member->reason))
+		return true;
+	if (state_is_member(state) || state->set == SET_GRANTED)
+		return false;
+	return state->set == SET_REFUSED || state->set == SET_NO_MLID_LEFT ||
+	       is_lasting(interface->trouble.reason);
+}
+
+/* The Set puts the port on the tree. The join that follows only makes the kernel count it. */
+static bool has_answer(const struct membership *member)
+{
+	return state_is_joined(&member->state) || member->state.set == SET_GRANTED;
+}
+
+static void follow_claim(struct core *core, struct protection *protection)
+{
+	const struct membership *member = protection->member;
+	const struct stored_protection *kept = &protection->kept;
+	bool is_misplaced =
+		has_answer(member) && member->history.attachment.mlid != kept->group.mlid;
+
+	if (is_misplaced || has_failed(member)) {
+		bool was_own = !protection->was_misplaced;
+
+		protection->avoids_claims |= !is_misplaced;
+		try_later(core, protection, was_own ? PHASE_CARRY : PHASE_LOOK, SETBACK_REFUSED);
+		if (was_own)
+			protection->due_at = 0;
+	} else if (has_answer(member)) {
+		show_standing(core, protection);
+	} else if (!state_is_member(&member->state)) {
+		show_lost(core, protection,
+			  member->key.interface->trouble.reason ? SETBACK_SILENCE : SETBACK_NONE);
+	}
+}
+
+static void take_carrier(struct core *core, struct protection *protection,
+			 const struct sa_reply *reply)
+{
+	const struct group_record *record = reply_group(reply);
+
+	if (record && record->mlid == protection->kept.group.mlid) {
+		stand(core, protection, PHASE_STAND);
+		return;
+	}
+	bearer_drop(core, protection);
+	protection->was_misplaced = true;
+	protection->hindrance = record				    ? SETBACK_TAKEN
+				: reply->outcome == SA_NO_RESOURCES ? SETBACK_NO_MLID_LEFT
+								    : SETBACK_REFUSED;
+	enter(core, protection, PHASE_LOOK);
+}
+
+/* Another daemon is about to delete it. */
+static bool is_passing(const struct group_record *group)
+{
+	struct gid carrier = mgid_carrier(group->pkey, group->mlid);
+
+	return group->qkey == SCRATCH_QKEY ||
+	       (mgid_is_carrier(&group->mgid) && !gid_equal(&group->mgid, &carrier));
+}
+
+static enum space likely_space(const struct group_record *group)
+{
+	if (mgid_is_carrier(&group->mgid))
+		return SPACE_UNSET;
+	if (mgid_decode(&group->mgid).space == SPACE_IPOIB)
+		return SPACE_IPOIB;
+	return group->qkey == UDP_QKEY ? SPACE_UDP : SPACE_UNSET;
+}
+
+static void take_occupant(struct core *core, struct protection *protection,
+			  const struct group_record *occupant)
+{
+	const struct gid *own = &protection->kept.group.mgid;
+
+	if (occupant->qkey == SCRATCH_QKEY ||
+	    (is_passing(occupant) && protection->attempts < QUICK_ATTEMPTS)) {
+		try_later(core, protection, PHASE_LOOK, SETBACK_TAKEN);
+	} else if (mgid_is_link_assigned(own) && gid_equal(&occupant->mgid, own)) {
+		enter(core, protection, PHASE_ASK_IF_LISTED);
+	} else if (!protection->avoids_claims &&
+		   bearer_claim(core, protection, occupant, likely_space(occupant), false)) {
+		protection->was_misplaced = true;
+		enter(core, protection, PHASE_CLAIM);
+	} else {
+		/* No program is a non-member, so deleting that state cuts none off. */
+		bearer_set(core, protection, occupant,
+			   mgid_is_carrier(&occupant->mgid) ? JOIN_FULL : JOIN_NON_MEMBER);
+		enter(core, protection, PHASE_RIDE);
+	}
+}
+
+static void take_look(struct core *core, struct protection *protection,
+		      const struct sa_reply *reply)
+{
+	if (reply_group(reply))
+		take_occupant(core, protection, reply_group(reply));
+	else if (reply->outcome == SA_REFUSED && protection->phase == PHASE_LOOK)
+		enter(core, protection, PHASE_LOOK_AT_ALL); /* groups may share an MLID */
+	else if (protection->was_misplaced)
+		try_later(core, protection, PHASE_CARRY, protection->hindrance);
+	else
+		enter(core, protection, PHASE_CARRY);
+}
+
+static void take_answer(struct core *core, struct protection *protection,
+			const struct sa_reply *reply)
+{
+	const struct group_record *record = reply_group(reply);
+	bool is_on_tree = record && record->mlid == protection->kept.group.mlid;
+
+	switch (protection->phase) {
+	case PHASE_CARRY:
+		take_carrier(core, protection, reply);
+		break;
+	case PHASE_ASK_IF_LISTED:
+		if (is_on_tree)
+			stand(core, protection, PHASE_STAY);
+		else
+			try_later(core, protection, PHASE_LOOK, SETBACK_OWN_MGID);
+		break;
+	case PHASE_RIDE:
+		if (is_on_tree)
+			stand(core, protection, PHASE_STAND);
+		else
+			try_later(core, protection, PHASE_LOOK, SETBACK_REFUSED);
+		break;
+	case PHASE_CLEAR:
+		protection_remove(core, protection);
+		break;
+	default:
+		take_look(core, protection, reply);
+	}
+}
+
+static void take_reply(struct core *core, const struct query *query, const struct sa_reply *reply)
+{
+	struct protection *protection = query->subject;
+	struct protector *protector = query->port->protector;
+
+	protection->query = NULL;
+	if (reply->outcome == SA_SILENT) {
+		if (!protector->silent_since)
+			protector->silent_since = query->sent_at[0];
+		protector->resume_at =
+			core->now +
+			core_jitter(core, clamp((core->now - protector->silent_since) / 8, 200 * MS,
+						8 * SECOND));
+	} else if (reply->outcome != SA_ABORTED) {
+		protector->silent_since = protector->resume_at = 0;
+		take_answer(core, protection, reply);
+	}
+}
+
+static struct sa_request carrier_request(const struct protection *protection)
+{
+	const struct stored_protection *kept = &protection->kept;
+	struct group_record carrier = kept->carrier;
+
+	carrier.mgid = mgid_carrier(kept->group.pkey, kept->group.mlid);
+	carrier.mlid = kept->group.mlid;
+	carrier.pkey = kept->group.pkey;
+	carrier.qkey = UDP_QKEY;
+	if (protection->attempts && protection->hindrance == SETBACK_REFUSED)
+		carrier.mtu = carrier.rate = 0; /* the port may be slower than it was */
+	return (struct sa_request){ .operation = SA_SET_MEMBERSHIP,
+				    .join_state = JOIN_FULL,
+				    .space = SPACE_UDP,
+				    .group = carrier };
+}
+
+static struct sa_request request_of(const struct protection *protection)
+{
+	const struct stored_protection *kept = &protection->kept;
+
+	switch (protection->phase) {
+	case PHASE_CARRY:
+		return carrier_request(protection);
+	case PHASE_LOOK:
+		return (struct sa_request){ .operation = SA_GET_GROUP,
+					    .group.mlid = kept->group.mlid };
+	case PHASE_LOOK_AT_ALL:
+		return (struct sa_request){ .operation = SA_LIST_GROUPS,
+					    .group.mlid = kept->group.mlid };
+	case PHASE_ASK_IF_LISTED:
+		return (struct sa_request){ .operation = SA_GET_MEMBERSHIP,
+					    .group.mgid = kept->group.mgid };
+	default:
+		return (struct sa_request){ .operation = protection->phase == PHASE_RIDE
+								 ? SA_JOIN_EXISTING
+								 : SA_DELETE_MEMBERSHIP,
+					    .join_state = kept->bearer_join_state,
+					    .group.mgid = kept->bearer };
+	}
+}
+
+static bool may_send(struct core *core, const struct protection *protection)
+{
+	const struct port *port = protection->port;
+
+	return !protection->query && core_is_due(core, protection->due_at) &&
+	       core_is_due(core, port->protector->resume_at) &&
+	       core_is_due(core, pacer_next(&port->pacer, core->now));
+}
+
+/* The first request after a loss is also what finds the SA awake. */
+static void send_request(struct core *core, struct protection *protection)
+{
+	struct port *port = protection->port;
+	struct sa_request request = request_of(protection);
+	bool is_probe = !port->heard_at && !port->protector->silent_since;
+
+	if (protection->phase != PHASE_CLEAR && bearer_is_being_deleted(port, &request.group.mgid))
+		return;
+	if (protection->phase == PHASE_CARRY)
+		bearer_set(core, protection, &request.group, JOIN_FULL);
+	protection->query = query_start(core, port, is_probe ? QUERY_PACED_PROBE : QUERY_PACED,
+					&request, take_reply, protection);
+}
+
+static enum setback obstacle_of(const struct protection *protection)
+{
+	const struct port *port = protection->port;
+
+	if (!port_can_ask(port))
+		return SETBACK_PORT_DOWN;
+	return port_partition(&port->facts, protection->kept.group.pkey).present ? SETBACK_NONE
+										 : SETBACK_NO_PKEY;
+}
+
+static bool has_request(const struct protection *protection)
+{
+	return protection->phase >= PHASE_CARRY && protection->phase <= PHASE_CLEAR;
+}
+
+static void advance(struct core *core, struct protection *protection)
+{
+	enum setback obstacle;
+
+	if (protection->phase == PHASE_CLAIM)
+		follow_claim(core, protection);
+	if (protection->phase != PHASE_BEGIN && !has_request(protection))
+		return;
+	obstacle = obstacle_of(protection);
+	if (obstacle) {
+		show_lost(core, protection, obstacle);
+		return;
+	}
+	if (protection->phase == PHASE_BEGIN)
+		begin(core, protection);
+	if (protection->port->protector->silent_since)
+		show_lost(core, protection, SETBACK_SILENCE);
+	if (has_request(protection) && may_send(core, protection))
+		send_request(core, protection);
+}
+
+static void clear_remnants(struct core *core, struct port *port)
+{
+	FOR_EACH_SAFE(remnant, &port->protector->remnants, entry) {
+		if (!port_can_ask(port) || !may_send(core, remnant))
+			continue;
+		if (bearer_is_in_use(core, port, &remnant->kept.bearer))
+			protection_remove(core, remnant);
+		else
+			send_request(core, remnant);
+	}
+}
+
+void revive_run(struct core *core, struct port *port)
+{
+	struct protection *protection;
+
+	/* A misplaced carrier may be on another node's MLID, so it goes first once the SA is up. */
+	if (port->heard_at)
+		clear_remnants(core, port);
+	TAILQ_FOREACH(protection, &port->protector->protections, entry)
+		advance(core, protection);
+	clear_remnants(core, port);
+}
+
+bool revive_is_busy(const struct core *core, const struct port *port)
+{
+	const struct protection *protection;
+
+	if (!port_can_ask(port))
+		return false;
+	TAILQ_FOREACH(protection, &port->protector->protections, entry)
+		if (protection->shown == PROTECTION_LOST && !protection->setback &&
+		    protection->due_at < core->now + OWNERS_LEAD / 2)
+			return true;
+	return !TAILQ_EMPTY(&port->protector->remnants);
+}

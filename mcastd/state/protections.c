@@ -1,0 +1,129 @@
+/* The lines of protected groups, both ways. */
+#include "mcastd/json_out.h"
+#include "mcastd/state/saved.h"
+
+static void add_parameters(struct json_out *out, const char *key, const struct group_record *group)
+{
+	json_out_open(out, key, '{');
+	json_out_number(out, "qkey", group->qkey);
+	json_out_number(out, "mtu", group->mtu);
+	json_out_number(out, "rate", group->rate);
+	json_out_number(out, "sl", group->sl);
+	json_out_number(out, "class", group->traffic_class);
+	json_out_number(out, "flow", group->flow_label);
+	json_out_close(out, '}');
+}
+
+static void add_details(struct json_out *out, const struct stored_protection *stored)
+{
+	json_out_number(out, "pkey", stored->group.pkey);
+	json_out_text(out, "space", stored->space ? space_name(stored->space) : NULL);
+	json_out_flag(out, "sendOnly", stored->send_only);
+	json_out_number_if(out, "cutoff", stored->cutoff != NEVER, stored->cutoff);
+	add_parameters(out, "group", &stored->group);
+	add_parameters(out, "carrier", &stored->carrier);
+	json_out_open(out, "bearer", '{');
+	json_out_text(out, "mgid", gid_format(&stored->bearer).text);
+	json_out_number(out, "pkey", stored->bearer_pkey);
+	json_out_text(out, "space", stored->bearer_space ? space_name(stored->bearer_space) : NULL);
+	json_out_number(out, "joinState", stored->bearer_join_state);
+	json_out_close(out, '}');
+}
+
+void saved_write_protection(struct buffer *out, const struct stored_protection *stored,
+			    bool is_gone)
+{
+	struct json_out line = { .buffer = out };
+
+	json_out_open(&line, NULL, '{');
+	json_out_text(&line, "protected", gid_format(&stored->group.mgid).text);
+	json_out_hex(&line, "port", stored->port_guid, 16);
+	json_out_number(&line, "mlid", stored->group.mlid);
+	if (is_gone)
+		json_out_flag(&line, "gone", true);
+	else
+		add_details(&line, stored);
+	json_out_close(&line, '}');
+	buffer_add_text(out, "\n");
+}
+
+/* Clears IS_VALID unless the field is a number up to MAX. */
+static uint64_t number_in(const json_t *object, const char *key, uint64_t max, bool *is_valid)
+{
+	const json_t *value = json_object_get(object, key);
+	uint64_t number = (uint64_t)json_integer_value(value);
+
+	*is_valid &= json_is_integer(value) && number <= max;
+	return number;
+}
+
+static bool read_gid(const json_t *object, const char *key, struct gid *gid)
+{
+	const char *text = json_string_value(json_object_get(object, key));
+
+	return text && gid_parse(text, gid);
+}
+
+static bool read_space(const json_t *object, enum space *space)
+{
+	const char *text = json_string_value(json_object_get(object, "space"));
+	struct cause unused;
+
+	return !text || space_parse(text, space, &unused);
+}
+
+static void read_parameters(const json_t *object, struct group_record *group, bool *is_valid)
+{
+	group->qkey = (uint32_t)number_in(object, "qkey", UINT32_MAX, is_valid);
+	group->mtu = (uint8_t)number_in(object, "mtu", 0x3f, is_valid);
+	group->rate = (uint8_t)number_in(object, "rate", 0x3f, is_valid);
+	group->sl = (uint8_t)number_in(object, "sl", 0xf, is_valid);
+	group->traffic_class = (uint8_t)number_in(object, "class", UINT8_MAX, is_valid);
+	group->flow_label = (uint32_t)number_in(object, "flow", 0xfffff, is_valid);
+}
+
+static bool read_details(const json_t *record, struct stored_protection *stored)
+{
+	const json_t *bearer = json_object_get(record, "bearer");
+	bool is_valid = read_space(record, &stored->space) &&
+			read_space(bearer, &stored->bearer_space) &&
+			read_gid(bearer, "mgid", &stored->bearer);
+
+	stored->group.pkey = (uint16_t)number_in(record, "pkey", UINT16_MAX, &is_valid);
+	stored->send_only = json_is_true(json_object_get(record, "sendOnly"));
+	stored->cutoff = json_is_null(json_object_get(record, "cutoff"))
+				 ? NEVER
+				 : number_in(record, "cutoff", INT64_MAX, &is_valid);
+	read_parameters(json_object_get(record, "group"), &stored->group, &is_valid);
+	read_parameters(json_object_get(record, "carrier"), &stored->carrier, &is_valid);
+	stored->bearer_pkey = (uint16_t)number_in(bearer, "pkey", UINT16_MAX, &is_valid);
+	stored->bearer_join_state = (uint8_t)number_in(bearer, "joinState", 0xf, &is_valid);
+	return is_valid;
+}
+
+bool saved_read_protection(json_t *record, struct saved *saved, struct cause *cause)
+{
+	const char *port = json_string_value(json_object_get(record, "port"));
+	bool is_gone = json_is_true(json_object_get(record, "gone"));
+	struct saved_protection wanted = { 0 }, *found;
+	bool is_valid = port && text_to_number(port, UINT64_MAX, &wanted.key.port_guid) &&
+			read_gid(record, "protected", &wanted.key.mgid) &&
+			(is_gone || read_details(record, &wanted.stored));
+
+	wanted.key.mlid = number_in(record, "mlid", MLID_LAST, &is_valid);
+	if (!is_valid || (wanted.key.mlid && wanted.key.mlid < MLID_FIRST))
+		return fail(cause, "a protected group is malformed");
+	wanted.stored.port_guid = wanted.key.port_guid;
+	wanted.stored.group.mgid = wanted.key.mgid;
+	wanted.stored.group.mlid = (uint16_t)wanted.key.mlid;
+	HASH_FIND(hh, saved->protections, &wanted.key, sizeof(wanted.key), found);
+	if (found) {
+		HASH_DEL(saved->protections, found);
+		free(found);
+	}
+	if (!is_gone) {
+		found = memcpy(allocate(1, sizeof(*found)), &wanted, sizeof(wanted));
+		HASH_ADD(hh, saved->protections, key, sizeof(found->key), found);
+	}
+	return true;
+}

@@ -1,0 +1,182 @@
+/* Programs that join by themselves and never again: the census of them, and what they are promised.
+ */
+#include "tests/sim/world.h"
+
+#define CENSUS_REST (200 * MS)
+
+#define FOR_EACH_PROGRAM(ticket, node) \
+	FOR_EACH_TICKET(ticket, node) \
+		if ((ticket)->owner == OWNER_OTHER_PROGRAM && (ticket)->kernel_group)
+
+static void take_census(void *subject, uint64_t unused)
+{
+	struct node *node = subject;
+	struct program programs[SLOTS];
+	struct census census = { .began_at = now,
+				 .rest = CENSUS_REST,
+				 .programs = programs,
+				 .saw_calls = node->has_rung };
+
+	(void)unused;
+	if (node->census_at != now)
+		return;
+	FOR_EACH_PROGRAM(ticket, node) {
+		programs[census.count++] =
+			(struct program){ .pid = (int)ticket->serial, .since = ticket->made_at };
+		census.has_ids = true;
+		census.has_ipoib_ids |= ticket->request.group.qkey == IPOIB_QKEY;
+		census.gained_ids |= ticket->made_at >= node->counted_at;
+	}
+	census.lost_some = census.count < node->counted;
+	node->counted = census.count;
+	node->counted_at = now;
+	node->census_at = 0;
+	node->has_rung = false;
+	core_set_census(daemon_enter(node), node->port.id, &census);
+	daemon_run(node);
+}
+
+void census_plan(struct node *node)
+{
+	usec when = node->has_rung ? now : core_census_time(node->core);
+
+	if (when == NEVER || !node->settings.protects)
+		return;
+	when = larger(when, larger(now + 1, node->counted_at + CENSUS_REST));
+	if (node->census_at > now && node->census_at <= when)
+		return;
+	node->census_at = when;
+	schedule(when, take_census, node, 0);
+}
+
+void census_ring(struct node *node)
+{
+	node->has_rung = true;
+	if (node->core)
+		census_plan(node);
+}
+
+static size_t read_protections(const struct node *node, struct protection_view *views)
+{
+	struct protection_cursor *cursor = protection_cursor_open(node->core, false);
+	const struct protection *protection;
+	size_t count = 0;
+
+	while ((protection = protection_cursor_take(node->core, cursor)))
+		views[count++] = protection_view(node->core, protection);
+	protection_cursor_close(node->core, cursor);
+	return count;
+}
+
+static const struct sa_group *occupant_of(uint16_t mlid)
+{
+	FOR_EACH_IN(group, world.sa.groups, world.sa.group_count)
+		if (group->record.mlid == mlid)
+			return group;
+	return NULL;
+}
+
+bool is_protected(const struct node *node, uint16_t mlid)
+{
+	struct protection_view views[SLOTS];
+	size_t count = read_protections(node, views);
+
+	FOR_EACH_IN(view, views, count)
+		if (view->group.mlid == mlid)
+			return true;
+	return false;
+}
+
+bool has_protection_work(const struct node *node)
+{
+	FOR_EACH_PROGRAM(ticket, node)
+		if (node->settings.protects)
+			return true;
+	FOR_EACH_USER(user, node)
+		if (user->terms.mlid)
+			return true;
+	return false;
+}
+
+static bool is_on_tree(const struct node *node, uint16_t mlid, uint8_t join_state)
+{
+	return switch_forwards(mlid, node, join_state | JOIN_FULL | JOIN_NON_MEMBER);
+}
+
+/* The cases that the manual lists as lost. */
+static bool is_beyond_help(const struct node *node, const struct group_record *group)
+{
+	const struct sa_group *occupant = occupant_of(group->mlid);
+
+	if (node->port.umad_error || !host_has_pkey(node, group->pkey))
+		return true;
+	return occupant && (!host_has_pkey(node, occupant->record.pkey) ||
+			    (mgid_is_link_assigned(&group->mgid) &&
+			     gid_equal(&occupant->record.mgid, &group->mgid)));
+}
+
+static bool is_held(const struct node *node, const struct gid *mgid)
+{
+	FOR_EACH_USER(user, node) {
+		struct sight sight = daemon_see(user);
+
+		if (gid_equal(&sight.mgid, mgid))
+			return true;
+	}
+	return false;
+}
+
+static void check_pins(const struct node *node)
+{
+	FOR_EACH_USER(user, node) {
+		struct sight sight = daemon_see(user);
+		struct group_record pinned = { .mlid = user->terms.mlid, .pkey = sight.pkey };
+
+		if (pinned.mlid && sight.state == STATE_JOINED && !is_beyond_help(node, &pinned) &&
+		    !is_on_tree(node, pinned.mlid, JOIN_SEND_ONLY))
+			violation(node, "the port is not on the pinned MLID %x", pinned.mlid);
+	}
+}
+
+/* A program whose traffic flows by its own join is owed that over the next restart. */
+void protection_expect(struct node *node)
+{
+	check_pins(node);
+	FOR_EACH_PROGRAM(ticket, node) {
+		const struct sa_group *listed = sa_find(&ticket->record.mgid);
+		bool has_own_join = ticket->state == TICKET_ACTIVE && listed &&
+				    listed->record.mlid == ticket->record.mlid &&
+				    listed->members[node->number] & ticket->request.join_state &&
+				    !is_held(node, &ticket->record.mgid);
+
+		ticket->is_owed = node->settings.protects && !node->port.umad_error &&
+				  host_has_pkey(node, ticket->record.pkey) &&
+				  (has_own_join ||
+				   (ticket->is_owed && is_protected(node, ticket->record.mlid)));
+	}
+}
+
+void check_protected(const struct node *node)
+{
+	check_pins(node);
+	FOR_EACH_PROGRAM(ticket, node) {
+		const struct group_record *group = &ticket->record;
+
+		if (!ticket->is_owed)
+			continue;
+		if (!is_on_tree(node, group->mlid, ticket->request.join_state) &&
+		    !is_beyond_help(node, group))
+			violation(node, "a restart cuts a program off %s",
+				  gid_format(&group->mgid).text);
+		if (mgid_is_link_assigned(&group->mgid) &&
+		    world.sa.next_assigned <= group->mgid.bytes[10])
+			violation(node, "the SA can assign %s again",
+				  gid_format(&group->mgid).text);
+	}
+}
+
+void check_nothing_protected(const struct node *node)
+{
+	if (core_protection_count(node->core) || node->saved_protection_count)
+		violation(node, "a protected group outlasts its programs");
+}
