@@ -33,7 +33,7 @@ test: check
 C_FILES = $(shell find lib mcastctl mcastd probe examples tests -name '*.[ch]' -not -path 'tests/lab/*')
 SHELL_FILES := .ci/run etc/slurm-hook.in etc/mcastctl.bash debian/mcastd.postinst tests/lab/lab \
 	$(wildcard tests/lab/guest/*)
-TYPED_PYTHON := tests/fabric/harness.py tests/fabric/jobs.py tests/fabric/soak.py \
+TYPED_PYTHON := tests/fabric/harness.py tests/fabric/jobs.py tests/fabric/soak.py tests/fabric/stock.py \
 	tests/bench/bench.py tests/demo.py tests/layers.py tests/sim/mutants.py
 
 lint:

@@ -78,7 +78,7 @@ static void carry_out(struct core *core, struct membership *member, unsigned eff
 		effects |= EFFECT_UPDATE_STORED;
 	if (effects & EFFECT_CONFIRM && history_confirm(core, member)) {
 		effects |= EFFECT_STORE;
-		if (member->shown_state == STATE_JOINED)
+		if (member->shown_state == STATE_JOINED || (member->holds && member->claims))
 			feed_touch(core, member);
 	}
 	if (effects & EFFECT_STORE || (effects & EFFECT_UPDATE_STORED && member->is_stored))

@@ -1,5 +1,6 @@
 #include "mcastd/core/protect/held.h"
 
+#include "mcastd/core/member/table.h"
 #include "mcastd/core/protect/revive.h"
 #include "mcastd/core/protect/table.h"
 
@@ -9,6 +10,7 @@ static const struct gid *programs_mgid(const struct membership *member)
 	return mgid_is_carrier(&member->key.mgid) ? &member->address.value : member_mgid(member);
 }
 
+/* A cutoff of 0 is for a pin. Otherwise the group has a new MLID, which it is to keep. */
 static struct protection *protect(struct core *core, const struct membership *member,
 				  const struct gid *mgid, uint16_t mlid, usec cutoff)
 {
@@ -24,7 +26,7 @@ static struct protection *protect(struct core *core, const struct membership *me
 			   .mtu = had->mtu,
 			   .rate = had->rate },
 		.carrier = interface->readiness.broadcast,
-		.space = member->key.space,
+		.space = cutoff ? SPACE_UNSET : member->key.space,
 		.cutoff = cutoff,
 	};
 
@@ -66,6 +68,22 @@ static bool lacks(const struct membership *member, uint16_t mlid)
 	return false;
 }
 
+/* Two interfaces, or two spaces, can have the same group. */
+static bool port_lacks(const struct core *core, const struct membership *member, uint16_t mlid)
+{
+	struct membership_key key = member->key;
+
+	TAILQ_FOREACH(key.interface, &core->interfaces, entry)
+		for (key.space = SPACE_IPOIB; key.space <= SPACE_UDP; key.space++) {
+			const struct membership *twin = member_find(core, &key);
+
+			if (twin && key.interface->port == member->key.interface->port &&
+			    lacks(twin, mlid))
+				return true;
+		}
+	return false;
+}
+
 static void follow_pins(struct core *core, const struct membership *member)
 {
 	const struct port *port = member->key.interface->port;
@@ -75,8 +93,9 @@ static void follow_pins(struct core *core, const struct membership *member)
 	if (port->protector->pinned)
 		TAILQ_FOREACH(protection, &port->protector->protections, entry)
 			if (protection->is_pinned && gid_equal(&protection->kept.group.mgid, mgid))
-				protection_pin(core, protection,
-					       lacks(member, protection->kept.group.mlid));
+				protection_pin(
+					core, protection,
+					port_lacks(core, member, protection->kept.group.mlid));
 	FOR_EACH_HOLD(hold, member) {
 		uint16_t mlid = hold->selection->terms.mlid;
 

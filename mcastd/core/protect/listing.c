@@ -136,7 +136,7 @@ static void compare(struct core *core, struct protection *protection,
 
 	if (own)
 		own->is_known = true;
-	if (bearer)
+	if (bearer && !mgid_is_link_assigned(&kept->bearer)) /* that may have to be retired too */
 		bearer->is_known = true;
 	protection->port->protector->noting.needs_join_states |= kept->send_only;
 	if (protection_was_lost(protection)) {

@@ -44,6 +44,7 @@ struct protection {
 	uint8_t hindrance; /* what its last carrier met */
 	bool claims_full;
 	bool was_misplaced; /* another group has just been found on its MLID */
+	bool has_other_mlid; /* the SA has just answered so for the group itself */
 	bool avoids_claims; /* one has failed since the loss */
 	bool is_pinned, is_retired;
 };

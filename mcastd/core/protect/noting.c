@@ -24,9 +24,6 @@
 #define ROUTINE_LAST (300 * SECOND)
 #define UMAD_WINDOW (60 * SECOND)
 
-/* A non-member does not keep its group alive, and is not told when it goes. */
-#define ROUTINE_FOR_NON_MEMBERS (10 * SECOND)
-
 static void stir(struct core *core, struct noting *noting, bool programs_changed)
 {
 	if (programs_changed && (!noting->changed_at || noting->changed_at + CALM < core->now)) {
@@ -65,16 +62,6 @@ void noting_take_census(struct core *core, struct port *port, bool is_first)
 		stir(core, noting, true);
 	else if ((census->saw_calls && census->has_ids) || umad_is_news)
 		stir(core, noting, false);
-}
-
-static bool has_non_member(const struct protector *protector)
-{
-	const struct protection *protection;
-
-	TAILQ_FOREACH(protection, &protector->protections, entry)
-		if (protection->kept.bearer_join_state == JOIN_NON_MEMBER)
-			return true;
-	return false;
 }
 
 static usec routine_interval(const struct core *core, const struct protector *protector)
@@ -116,8 +103,6 @@ static usec time_to_list(const struct protector *protector)
 		return when;
 	if (noting->dirty_since)
 		when = smaller(when, time_for_news(protector));
-	if (protector->counts[PROTECTION_READY] < protector->count && has_non_member(protector))
-		when = smaller(when, noting->asked_at + ROUTINE_FOR_NON_MEMBERS);
 	return larger(when, time_of_credit(noting, noting->changed_at > noting->asked_at
 							   ? BURST_FOR_PROGRAMS
 							   : BURST_FOR_CALLS));

@@ -227,7 +227,7 @@ static bool knows_programs(const struct port *port)
 
 void protect_run_port(struct core *core, struct port *port)
 {
-	port->has_protections = port->protector->count;
+	port->has_protections = port->protector->count || !TAILQ_EMPTY(&port->protector->remnants);
 	if (knows_programs(port))
 		revive_run(core, port);
 }

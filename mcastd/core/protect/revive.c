@@ -16,6 +16,10 @@
 /* A job's owner creates its assigned group again, and a carrier would be in its way. */
 #define OWNERS_LEAD SECOND
 
+/* A non-member does not keep its group alive, and the kernel may strip that state, with no word. */
+#define RENEWAL (10 * SECOND)
+#define RENEWAL_A_GROUP (250 * MS)
+
 static void enter(struct core *core, struct protection *protection, enum phase phase)
 {
 	protection->phase = (uint8_t)phase;
@@ -47,6 +51,9 @@ static void stand(struct core *core, struct protection *protection, enum phase p
 {
 	enter(core, protection, phase);
 	protection->stands_since = core->now;
+	protection->due_at =
+		core->now + core_jitter(core, larger(RENEWAL, protection->port->protector->count *
+								      RENEWAL_A_GROUP));
 	show_standing(core, protection);
 }
 
@@ -76,7 +83,7 @@ void revive_begin(struct core *core, struct protection *protection)
 	query_cancel(protection->query);
 	protection->query = NULL;
 	protection->attempts = 0;
-	protection->avoids_claims = protection->is_retired = false;
+	protection->has_other_mlid = protection->avoids_claims = protection->is_retired = false;
 	/* A carrier would take the MLID from a group that others are about to restore. */
 	if (protection->member && (is_own_bearer(protection) || serves_ip_itself(&kept->bearer)))
 		bearer_drop(core, protection);
@@ -170,6 +177,7 @@ static void follow_claim(struct core *core, struct protection *protection)
 		bool was_own = !protection->was_misplaced;
 
 		protection->avoids_claims |= !is_misplaced;
+		protection->has_other_mlid = was_own && is_misplaced;
 		try_later(core, protection, was_own ? PHASE_CARRY : PHASE_LOOK, SETBACK_REFUSED);
 		if (was_own)
 			protection->due_at = 0;
@@ -187,11 +195,18 @@ static void take_carrier(struct core *core, struct protection *protection,
 	const struct group_record *record = reply_group(reply);
 
 	if (record && record->mlid == protection->kept.group.mlid) {
+		/* The MLID was free, so the group lives on another, which its new users need kept.
+		 */
+		if (protection->has_other_mlid && !protection->is_pinned) {
+			protection->kept.space = SPACE_UNSET;
+			protection_store(core, protection);
+		}
 		stand(core, protection, PHASE_STAND);
 		return;
 	}
 	bearer_drop(core, protection);
 	protection->was_misplaced = true;
+	protection->has_other_mlid = false;
 	protection->hindrance = record				    ? SETBACK_TAKEN
 				: reply->outcome == SA_NO_RESOURCES ? SETBACK_NO_MLID_LEFT
 								    : SETBACK_REFUSED;
@@ -387,6 +402,10 @@ static void advance(struct core *core, struct protection *protection)
 
 	if (protection->phase == PHASE_CLAIM)
 		follow_claim(core, protection);
+	if (protection->phase == PHASE_STAND &&
+	    protection->kept.bearer_join_state == JOIN_NON_MEMBER &&
+	    core_is_due(core, protection->due_at))
+		enter(core, protection, PHASE_RIDE);
 	if (protection->phase != PHASE_BEGIN && !has_request(protection))
 		return;
 	obstacle = obstacle_of(protection);
@@ -396,7 +415,7 @@ static void advance(struct core *core, struct protection *protection)
 	}
 	if (protection->phase == PHASE_BEGIN)
 		begin(core, protection);
-	if (protection->port->protector->silent_since)
+	if (protection->port->protector->silent_since && protection->shown == PROTECTION_LOST)
 		show_lost(core, protection, SETBACK_SILENCE);
 	if (has_request(protection) && may_send(core, protection))
 		send_request(core, protection);

@@ -9,7 +9,12 @@
 #define RETRY_MIN (10 * SECOND)
 
 /* The reply hides the join state, so each one that can include ours is asked for in turn. */
-static const uint8_t join_states[] = { JOIN_FULL, JOIN_SEND_ONLY, JOIN_FULL | JOIN_SEND_ONLY };
+static const uint8_t join_states[] = { JOIN_FULL,
+				       JOIN_SEND_ONLY,
+				       JOIN_FULL | JOIN_SEND_ONLY,
+				       JOIN_NON_MEMBER | JOIN_FULL,
+				       JOIN_NON_MEMBER | JOIN_SEND_ONLY,
+				       JOIN_NON_MEMBER | JOIN_FULL | JOIN_SEND_ONLY };
 
 struct sighting {
 	struct gid mgid;
@@ -78,6 +83,8 @@ static void ask_next(struct core *core, struct port *port)
 
 	while (port->audit->step < COUNT_OF(join_states)) {
 		request.join_state = join_states[port->audit->step++];
+		if (request.join_state & JOIN_NON_MEMBER && !port->has_protections)
+			break; /* only protection makes the port a non-member */
 		if (any_unseen(core, port, request.join_state)) {
 			query_start(core, port, QUERY_TABLE, &request, take_memberships, NULL);
 			return;

@@ -1,0 +1,414 @@
+"""Programs that know nothing of the daemon, which has no configuration."""
+
+import json
+import re
+import signal
+import sys
+
+import pytest
+from harness import DEFAULT_PARTITION, IPOIB_OWN, MCASTCTL, NOBODY, PUMP, Stream, run, wait_for
+from stock import Mckey, Perftest
+
+GROUP, MGID = "239.1.2.3", "ff12:4001:ffff::f01:203"
+CHILD_PARTITION = "p=0x10, ipoib : ALL=full;"
+UNPROTECTED = "[daemon]\nprotect = no\n"
+
+
+def carrier(mlid, pkey="ffff"):
+    return f"ff12:6d63:{pkey}::{mlid[2:]}"
+
+
+def programs_groups(lab):
+    return {mgid for mgid in lab.groups_at_sa() if not IPOIB_OWN.fullmatch(mgid)}
+
+
+@pytest.fixture
+def pair(lab):
+    return lab[1].start(), lab[2].start()
+
+
+def start_every_kind(lab, pair):
+    lab.partitions(DEFAULT_PARTITION, CHILD_PARTITION)
+    for node in pair:
+        lab.fabric("wait", node.number, node.add_child(0x8010))
+    streams = {
+        "udp": Stream(*pair, GROUP),
+        "ipoib": Stream(*pair, GROUP, options=["-i"]),
+        "all hosts": Stream(*pair, "224.0.0.1", options=["-i"]),
+        "assigned": Stream(*pair, "::"),
+        "send-only": Stream(*pair, "239.1.2.4", send_only=True),
+        "child": Stream(*pair, GROUP, "ib0.8010"),
+        "child assigned": Stream(*pair, "::", "ib0.8010"),
+    }
+    for stream in streams.values():
+        stream.wait_for_traffic(5)
+    return streams, Mckey(*pair, "239.1.2.5"), Perftest(*pair)
+
+
+def wait_for_revivals(pair, count):
+    def all_are_back():
+        for node in pair:
+            for group in node.protected().values():
+                assert group["rejoins"] >= count and group["state"] == "joined", group
+        return True
+    wait_for(all_are_back)
+
+
+def test_unchanged_programs_outlast_ten_restarts_and_a_fail_over(lab, pair):
+    streams, mckey, perftest = start_every_kind(lab, pair)
+    for user in *streams.values(), mckey, perftest:
+        for node in pair:
+            node.wait_for_protection(user.mgid, "ready")
+    wait_for(lambda: pair[0].protected()[streams["send-only"].mgid]["sendOnly"])
+    assert pair[0].groups() == [] and pair[0].counters().joins == 9
+    for event in range(1, 12):
+        if event < 10:
+            lab.sm("restart")
+        elif event == 10:
+            lab.start_standby()
+        else:
+            lab.sm("stop")
+        wait_for_revivals(pair, event)
+        for stream in streams.values():
+            stream.wait_for_traffic(2)
+    mckey.check_all_arrive()
+    perftest.wait_for_traffic()
+
+    at_sa = pair[0].members()
+    for kind in "udp", "ipoib", "send-only", "child":
+        streams[kind].wait_for_protection("restored")
+        assert at_sa[streams[kind].mgid]["mlid"] == streams[kind].mlid
+    assert at_sa[streams["send-only"].mgid]["JoinState"] == "0x8"
+    streams["assigned"].wait_for_protection("carried")
+    made = at_sa[carrier(streams["assigned"].mlid)]
+    assert (made["mlid"], made["mtu"], made["rate"]) == (streams["assigned"].mlid, "0x84", "0x83")
+    assert carrier(streams["child assigned"].mlid, "8010") in at_sa
+    assert pair[0].groups() == [] and pair[0].metric("groups") == pair[0].metric("rejoins_total") == 0
+
+
+def test_without_protection_they_all_stop(lab):
+    pair = lab[1].start(UNPROTECTED), lab[2].start(UNPROTECTED)
+    streams, mckey, perftest = start_every_kind(lab, pair)
+    lab.restart_sm()
+    del streams["all hosts"]  # IPoIB joins that one again, perhaps with the same MLID
+    for stream in streams.values():
+        stream.wait_for_silence()
+    mckey.check_none_arrives()
+    perftest.check_silence()
+    assert pair[0].protected() == {} and "::" not in pair[0].requests()
+    assert "protect = no" in pair[0].ctl("doctor").stdout
+
+
+def restart_behind_their_backs(lab, nodes, meanwhile):
+    for node in nodes:
+        node.daemon.process.send_signal(signal.SIGSTOP)
+    lab.restart_sm()
+    result = meanwhile()
+    for node in nodes:
+        node.daemon.process.send_signal(signal.SIGCONT)
+    return result
+
+
+def occupant(lab, mlid):
+    return next((mgid for mgid, its in lab.groups_at_sa().items() if its == int(mlid, 16)), None)
+
+
+def take_mlids_for_ipoib(lab, streams):
+    lab[3].ip(*(f"address add fd00::{i}:1/128 dev ib0 nodad" for i in range(1, 13)))
+    lab.undo(lambda: lab[3].ip("address flush dev ib0 to fd00::/8"))
+    wait_for(lambda: all(occupant(lab, stream.mlid) for stream in streams))
+
+
+def test_traffic_returns_when_ipoib_has_taken_the_mlid(lab, pair):
+    streams = Stream(*pair, GROUP), Stream(*pair, "::")
+    for stream in streams:
+        stream.wait_for_protection("ready")
+    restart_behind_their_backs(lab, pair, lambda: take_mlids_for_ipoib(lab, streams))
+    for stream in streams:
+        stream.wait_for_protection("carried")
+        stream.wait_for_traffic()
+        assert IPOIB_OWN.fullmatch(pair[0].protected()[stream.mgid]["carrier"])
+    wait_for(lambda: programs_groups(lab) == set(), "misplaced groups to go")
+
+    ridden = {occupant(lab, stream.mlid) for stream in streams}
+    own = {mgid for mgid in ridden if mgid.endswith(pair[0].gid()[-4:])}
+    for stream in streams:
+        stream.stop()
+    wait_for(lambda: ridden & set(pair[0].members()) <= own and pair[0].protected() == {})
+    assert ridden <= set(lab.groups_at_sa())
+
+
+def test_traffic_returns_when_another_program_has_made_the_group_first(lab, pair):
+    filler = lab[3].hold("239.9.0.0+8")
+    stream = Stream(*pair, GROUP)
+    stream.wait_for_protection("ready")
+    filler.stop()
+    rejoiner = pair[0].hold(GROUP, rejoin=True)
+    restart_behind_their_backs(lab, pair, lambda: rejoiner.wait_for_output("joined", 2))
+    pair[1].wait_for_protection(MGID, "carried")
+    stream.wait_for_traffic()
+    new_mlid = pair[0].at_sa()[MGID]
+    assert new_mlid != stream.mlid
+    wait_for(lambda: pair[1].at_sa() == {carrier(stream.mlid): stream.mlid})
+    assert pair[0].at_sa() == {MGID: new_mlid, carrier(stream.mlid): stream.mlid}
+
+
+def test_a_group_that_rdma_cm_cannot_join_is_ridden_as_a_non_member(lab, pair):
+    lab.restart_sm()
+    stream = Stream(*pair, "::")
+    stream.wait_for_protection("ready")
+
+    def take_the_mlid():
+        wait_for(lambda: len(lab.groups_at_sa()) >= int(stream.mlid, 16) - 0xc000)
+        lab[3].hold("::").stop()
+        wait_for(lambda: programs_groups(lab) == set())
+        return lab[3].hold("::")
+    stranger = restart_behind_their_backs(lab, pair, take_the_mlid)
+    stream.wait_for_protection("carried")
+    stream.wait_for_traffic()
+    assert pair[0].members()[occupant(lab, stream.mlid)]["JoinState"] == "0x2"
+
+    stranger.stop()
+    wait_for(lambda: all(node.at_sa() == {carrier(stream.mlid): stream.mlid} for node in pair))
+    stream.wait_for_traffic()
+
+
+def test_a_strangers_group_with_the_same_assigned_mgid_is_never_joined(lab, pair):
+    lab.restart_sm()
+    stream = Stream(*pair, "::")
+    stream.wait_for_protection("ready")
+
+    def get_the_same_values():
+        wait_for(lambda: len(lab.groups_at_sa()) >= int(stream.mlid, 16) - 0xc000)
+        return lab[3].hold("::")
+    stranger = restart_behind_their_backs(lab, pair, get_the_same_values)
+    assert lab[3].at_sa() == {stream.mgid: stream.mlid}
+    for node in pair:
+        wait_for(lambda: node.protected()[stream.mgid]["reason"] == "assigned-mgid-gone")
+        wait_for(lambda: node.at_sa() == {})
+    assert pair[0].requests().get(stream.mgid).joins == 1
+    assert "may be a stranger's" in pair[0].ctl("list", "--protected").stderr
+    assert "protection-lost" in pair[0].ctl("doctor").stdout
+    stranger.stop()
+    stream.wait_for_protection("carried")
+    stream.wait_for_traffic()
+
+
+def test_an_mlid_in_an_unseen_partition_is_reported_and_tried_again(lab, pair):
+    lab.partitions(DEFAULT_PARTITION, "p=0x10, ipoib : 0x0014050000000401=full, SELF=full;")
+    lab.restart_sm()
+    lab.fabric("wait", 3, lab[3].add_child(0x8010))
+    filler = lab[3].hold("239.9.0.0+8")
+    stream = Stream(*pair, GROUP)
+    stream.wait_for_protection("ready")
+    filler.stop()
+
+    def take_the_mlid():
+        lab.fabric("wait", 3, "ib0.8010")
+        return lab[3].hold("239.9.0.0+32", interface="ib0.8010", rejoin=True)
+    filler = restart_behind_their_backs(lab, pair, take_the_mlid)
+    assert occupant(lab, stream.mlid).startswith("ff12:4001:8010")
+    wait_for(lambda: pair[0].protected()[MGID]["reason"] == "mlid-taken")
+    assert "is lost (mlid-taken)" in pair[0].log
+    filler.stop()
+    stream.wait_for_protection("carried")
+    stream.wait_for_traffic()
+
+
+def test_a_programs_leave_or_exit_frees_its_group(lab, pair):
+    stream = Stream(*pair, GROUP)
+    stream.wait_for_protection("ready")
+    bystander = pair[0].hold("239.7.7.7")
+    for node in pair:
+        node.daemon.process.send_signal(signal.SIGSTOP)
+    stream.stop()
+    wait_for(lambda: MGID not in lab.groups_at_sa(), "the leave, with no help from a daemon")
+    for node in pair:
+        node.daemon.process.send_signal(signal.SIGCONT)
+    wait_for(lambda: MGID not in pair[0].protected() and pair[1].protected() == {})
+    bystander.stop()
+
+    streams = Stream(*pair, GROUP), Stream(*pair, "::")
+    for stream in streams:
+        stream.wait_for_protection("ready")
+    lab.restart_sm()
+    streams[0].wait_for_protection("restored")
+    lab[3].hold("239.7.7.8").stop()
+    latecomer = pair[0].spawn(PUMP, "send", GROUP)
+    latecomer.wait_for_output("joined")
+    for stream in streams:
+        stream.stop()
+    wait_for(lambda: pair[1].at_sa() == {} and set(pair[0].at_sa()) == {MGID})
+    wait_for(lambda: [(group["protection"], len(group["programs"]))
+                      for group in pair[0].protected().values()] == [("ready", 1)])
+    assert set(pair[0].at_sa()) == {MGID}
+    latecomer.stop()
+    wait_for(lambda: programs_groups(lab) == set() and pair[0].protected() == {})
+
+
+def test_a_lost_assigned_mgid_is_not_given_out_again(lab, pair):
+    lab.restart_sm()
+    lab[3].hold(*["::"] * 40).stop()
+    stream = Stream(*pair, "::")
+    assert stream.mgid == "ff12:a01b:fe80::2800:0:0"
+    stream.wait_for_protection("ready")
+    lab.forget_requests()
+    lab.restart_sm()
+    wait_for(lambda: any(stream.mgid in node.requests() for node in pair), "the counter to pass")
+    wait_for(lambda: programs_groups(lab) == {carrier(stream.mlid)})
+    given = re.findall(r"ff12:a01b:\S+", pair[0].hold(*["::"] * 50).output)
+    assert len(set(given)) == 50 and stream.mgid not in given
+    stream.wait_for_traffic()
+
+
+@pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGUSR2])
+def test_what_was_noted_outlasts_the_daemon(lab, pair, how):
+    streams = Stream(*pair, GROUP), Stream(*pair, "::")
+    for stream in streams:
+        stream.wait_for_protection("ready")
+    for node in pair:
+        node.stop(how)
+    lab.restart_sm()
+    for _ in range(2):
+        for node in pair:
+            node.start()
+        for stream in streams:
+            stream.wait_for_protection("restored", "carried")
+            stream.wait_for_traffic()
+        for node in pair:
+            node.stop(how)
+    for stream in streams:
+        stream.stop()
+    for node in pair:
+        node.start()
+    wait_for(lambda: programs_groups(lab) == set() and pair[0].protected() == {})
+
+
+def test_a_stop_or_a_reload_gives_the_carriers_up(lab, pair):
+    stream = Stream(*pair, "::")
+    stream.wait_for_protection("ready")
+    lab.restart_sm()
+    stream.wait_for_protection("carried")
+    pair[0].stop()
+    assert pair[0].at_sa() == {}
+    pair[1].config.write_text(UNPROTECTED)
+    pair[1].ctl("reload")
+    wait_for(lambda: programs_groups(lab) == set() and pair[1].protected() == {})
+
+
+def test_a_restart_that_changes_the_partition_does_not_lock_ipoib_out(lab, pair):
+    stream = Stream(*pair, GROUP, options=["-i"])
+    stream.wait_for_protection("ready")
+    lab.partitions("Default=0x7fff, ipoib, rate=7, mtu=5 : ALL=full;")
+    lab.restart_sm()
+    stream.wait_for_protection("restored")
+    stream.wait_for_traffic()
+    lab[3].hold(GROUP, space="ipoib", rejoin=True)
+    wait_for(lambda: "ff12:401b:ffff::1" in lab[3].members())
+
+
+def test_a_loss_with_no_event_is_found(lab, pair):
+    stream = Stream(*pair, GROUP)
+    stream.wait_for_protection("ready")
+    lab.sm("restart", 0, *lab.sm_options("no_clients_rereg TRUE"))
+    stream.wait_for_silence(1)
+    for node in pair:
+        node.hold("239.7.7.7")
+    stream.wait_for_protection("restored", "carried")
+    stream.wait_for_traffic()
+
+
+def test_a_held_group_that_gets_another_mlid_is_carried_for_its_programs(lab):
+    pair = lab[1].start(), lab[2].start()
+    for node in pair:
+        node.join(GROUP, "--space", "udp")
+    stream = Stream(*pair, GROUP)
+    restart_behind_their_backs(lab, pair, lambda: lab[3].hold(GROUP, rejoin=True))
+    for node in pair:
+        node.wait_until_all(state="joined", mlidKept=False, generation=2)
+    stream.wait_for_protection("carried")
+    stream.wait_for_traffic()
+    stream.stop()
+    for node in pair:
+        node.wait_until_sa_agrees()
+
+
+def test_an_mlid_can_be_pinned_and_revives_programs_after_an_incident(lab):
+    streams = Stream(lab[1], lab[2], GROUP), Stream(lab[1], lab[2], "::")
+    lab.restart_sm()
+    taker = lab[3].hold("239.9.0.0+16")
+    lab[3].hold(GROUP)
+    taker.stop()
+    for stream in streams:
+        stream.wait_for_silence(1)
+    pair = lab[1].start(), lab[2].start()
+    for node in pair:
+        done = node.ctl("join", GROUP, "--space", "udp", "--mlid", streams[0].mlid)
+        assert "a carrier is to keep this port on" in done.stderr
+        assert node.join(streams[1].mgid, "--mlid", streams[1].mlid)["state"] == "joined"
+    for stream in streams:
+        stream.wait_for_traffic()
+    assert pair[0].protected()[MGID]["pinned"]
+
+    pair[0].config.write_text("[daemon]\nmlid = off\n[group a]\naddress = 239.5.5.5\nmlid = 0xc400")
+    pair[0].ctl("reload")
+    pair[0].stop(signal.SIGUSR2)
+    pair[0].start(None)
+    lab.restart_sm()
+    wait_for(lambda: pair[0].at_sa().get("ff12:401b:ffff::f05:505") == "0xc400")
+    for stream in streams:
+        stream.wait_for_traffic()
+        stream.stop()
+    for node in pair:
+        node.ctl("leave", GROUP, streams[1].mgid)
+        node.wait_until_sa_agrees()
+
+
+def test_list_and_watch_name_the_programs_and_leave_held_groups_alone(lab, node):
+    node.join("239.5.5.5", "--space", "udp")
+    watcher = node.spawn(MCASTCTL, "--json", "watch", "--protected")
+    plain = node.spawn(MCASTCTL, "watch")
+    plain.wait_for_output("239.5.5.5")
+    program = node.spawn(*NOBODY, "sh", "-c", 'ln -s "$0" "$1" && exec "$1" receive "$2"', PUMP,
+                         "/dev/shm/a\033[2J\nb", GROUP)
+    lab.undo(lambda: run("rm", "/dev/shm/a\033[2J\nb"))
+    group = node.wait_for_protection(MGID, "ready")
+    assert group["programs"] == [{"pid": program.process.pid, "uid": 65534,
+                                  "command": r"a\x1b[2J\x0ab"}]
+    assert group.items() >= {"group": GROUP, "interface": "ib0", "space": "udp", "device": "sib1",
+                             "mlid": node.at_sa()[MGID]}.items()
+    assert re.search(rf"{GROUP} +ib0 +udp +ready +{MGID} .*\[{program.process.pid}\]\n$",
+                     node.ctl("list", "--protected").stdout)
+    assert node.ctl("list", "--protected", "239.5.5.5").stdout == "No such group is protected.\n"
+    lab.restart_sm()
+    watcher.wait_for_output('"restored"')
+    assert [held["group"] for held in node.groups()] == ["239.5.5.5"]
+    program.stop()
+    watcher.wait_for_output('"ended"')
+    assert [json.loads(line)["protection"] for line in watcher.output.splitlines()] == [
+        "ready", "lost", "restored", "ended"]
+    assert GROUP not in plain.output
+
+
+def test_past_the_limit_the_daemon_says_what_it_does_not_protect(lab, node):
+    node.hold("239.4.0.0+1030", window=32)
+    wait_for(lambda: node.metric("unprotected_groups") == 6)
+    assert node.metric("protected_groups", protection="ready") == len(node.protected()) == 1024
+    said = re.search(r"6 more, such as (\S+), are not", node.ctl("doctor").stdout)
+    assert said[1] in node.at_sa() and said[1] not in node.protected()
+    assert "at most 1024 groups of programs are protected" in node.log
+
+
+def test_ip_sockets_and_connected_programs_cost_the_sa_nothing(lab, node):
+    script = ("import socket as s, time; a = s.socket(type=s.SOCK_DGRAM); a.setsockopt(0, 35, "
+              "s.inet_aton('239.1.2.3') + s.inet_aton('192.0.2.2')); time.sleep(600)")
+    node.spawn(sys.executable, "-c", script)
+    wait_for(node.at_sa)
+    other = node.hold("239.7.7.7")
+    assert set(wait_for(node.protected)) == {"ff12:4001:ffff::f07:707"}
+    other.stop()
+    wait_for(lambda: node.protected() == {})
+    lab.restart_sm()
+    wait_for(lambda: node.metric("port_resets_total") and node.at_sa())
+    assert node.metric("sa_requests_total") == node.metric("sa_requests_total",
+                                                           kind="list-memberships") <= 3
