@@ -16,7 +16,7 @@ def lab():
     fabric = Lab()
     yield fabric
     for program in fabric.programs[:12]:
-        print(f"--- {program.process.args}\n{program.output[-1500:]}")
+        print(f"--- {program.process.args}\n", *program.output.splitlines(True)[-15:])
     fabric.close()
 
 

@@ -8,6 +8,7 @@ import socket
 import subprocess
 import time
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
@@ -16,7 +17,8 @@ ROOT = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("MCASTD_BUILD", ROOT / "build")).resolve()
 MCASTD, MCASTCTL = str(BUILD / "mcastd"), str(BUILD / "mcastctl")
 BARE, PUMP = str(BUILD / "tools/bare"), str(BUILD / "tools/pump")
-CHATTER, CARRY = str(BUILD / "tools/chatter"), str(BUILD / "tools/carry")
+CARRY, CHATTER, STRANGER = (str(BUILD / "tools" / tool)
+                            for tool in ("carry", "chatter", "stranger"))
 RELEASED_MCASTD = str(BUILD / "released/build/mcastd")
 NOBODY = ["setpriv", "--reuid", "nobody", "--regid", "nogroup", "--clear-groups"]
 DEFAULT_PARTITION = "Default=0x7fff, ipoib : ALL=full;"
@@ -363,6 +365,14 @@ class Lab:
         self.sm("start", 3, "-p", 1,
                 *self.sm_options("sminfo_polling_timeout 500", "polling_retry_number 2"))
         wait_for(lambda: "STANDBY" in self[3].run("sminfo", "-D", 0, check=False).stdout)
+
+    @contextmanager
+    def clear_of_ipoib(self) -> Iterator[None]:
+        """Groups made meanwhile get MLIDs above those that IPoIB may take after a restart."""
+        filler = self[0].hold("239.8.0.0+16", window=16)
+        yield
+        filler.stop()
+        wait_for(lambda: not any(":4001:ffff::f08:" in mgid for mgid in self.groups_at_sa()))
 
     def groups_at_sa(self) -> dict[str, int]:
         text = self[0].run("saquery", "-t", 5000, "-g").stdout

@@ -164,6 +164,7 @@ void check_protected(const struct node *node)
 
 		if (!ticket->is_owed)
 			continue;
+		TRACE(node, "  owed: %s with MLID %x", gid_format(&group->mgid).text, group->mlid);
 		if (!is_on_tree(node, group->mlid, ticket->request.join_state) &&
 		    !is_beyond_help(node, group))
 			violation(node, "a restart cuts a program off %s",

@@ -1,7 +1,6 @@
-LAB_TOOLS := $(BUILD)/tools/bare $(BUILD)/tools/pump $(BUILD)/tools/chatter $(BUILD)/tools/carry \
-	$(BUILD)/tools/fail-call.so
+LAB_TOOLS := $(addprefix $(BUILD)/tools/,bare carry chatter pump stranger fail-call.so)
 
-$(BUILD)/tools/%: tests/tools/%.c tests/tools/plain_cm.h
+$(BUILD)/tools/%: tests/tools/%.c $(wildcard tests/tools/*.h)
 	@mkdir -p $(@D)
 	$(CC) -D_GNU_SOURCE $(WARNINGS) $(CFLAGS) $< -Wl,--as-needed $(call libs,librdmacm libibverbs libibumad) -o $@
 

@@ -26,7 +26,7 @@ bool port_holds(const struct core *core, const struct port *port, const struct g
 	if (mgid_is_assigned(mgid))
 		TAILQ_FOREACH(assignment, &core->assignments, entry)
 			if (assignment->member->key.interface->port == port &&
-			    gid_equal(&assignment->mgid, mgid))
+			    gid_equal(&assignment->mgid, mgid) && is_active(assignment->member))
 				return true;
 	return false;
 }
@@ -58,10 +58,24 @@ static bool is_meant_for_other_mlid(const struct membership *member, uint16_t ml
 	return member && (member->holds || member->claims) && member_wanted_mlid(member) != mlid;
 }
 
+/* If the port has two in the partition, one's leave would undo the other's Set. */
+static struct interface *choose_interface(const struct core *core, const struct port *port,
+					  const struct group_record *bearer, enum space space)
+{
+	struct membership_key key = { .mgid = bearer->mgid, .space = space };
+
+	TAILQ_FOREACH(key.interface, &core->interfaces, entry)
+		if (key.interface->port == port && !interface_is_blocked(key.interface) &&
+		    key.interface->link.mapping.pkey == (bearer->pkey | PKEY_FULL) &&
+		    is_active(member_find(core, &key)))
+			return key.interface;
+	return port_interface(core, port, bearer->pkey);
+}
+
 bool bearer_claim(struct core *core, struct protection *protection,
 		  const struct group_record *bearer, enum space space, bool send_only)
 {
-	struct interface *interface = port_interface(core, protection->port, bearer->pkey);
+	struct interface *interface = choose_interface(core, protection->port, bearer, space);
 	struct membership_key key = { interface, bearer->mgid, space, false };
 	struct stored_protection *kept = &protection->kept;
 	struct membership *member;

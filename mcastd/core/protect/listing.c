@@ -125,6 +125,7 @@ static bool must_be_listed(const struct protection *protection, const struct por
 	       protection->stands_since < listing->asked_at;
 }
 
+/* The SA hides a partition that the port is not in, but keeps its memberships. */
 static void compare(struct core *core, struct protection *protection,
 		    const struct port_groups *listing, bool is_silent_loss)
 {
@@ -146,7 +147,7 @@ static void compare(struct core *core, struct protection *protection,
 		protection->phase = PHASE_NOTED;
 	} else if (is_silent_loss || protection->phase == PHASE_RECALLED) {
 		revive_begin(core, protection);
-	} else {
+	} else if (port_partition(&protection->port->facts, kept->group.pkey).present) {
 		revive_end(core, protection);
 	}
 }

@@ -93,6 +93,12 @@ void revive_begin(struct core *core, struct protection *protection)
 	enter(core, protection, protection->member ? PHASE_CLAIM : PHASE_BEGIN);
 }
 
+/* For a pin alone, the hold decides the join state. */
+static bool needs_only_to_send(const struct stored_protection *kept)
+{
+	return kept->send_only || !kept->cutoff;
+}
+
 void revive_resume(struct core *core, struct protection *protection)
 {
 	const struct stored_protection *kept = &protection->kept;
@@ -102,7 +108,7 @@ void revive_resume(struct core *core, struct protection *protection)
 	if (kept->bearer_join_state)
 		enter(core, protection, PHASE_RIDE);
 	else if (bearer_claim(core, protection, is_own ? &kept->group : &bearer, kept->bearer_space,
-			      is_own && kept->send_only))
+			      is_own && needs_only_to_send(kept)))
 		enter(core, protection, PHASE_CLAIM);
 }
 
@@ -132,7 +138,7 @@ static void begin(struct core *core, struct protection *protection)
 	const struct stored_protection *kept = &protection->kept;
 
 	show_lost(core, protection, SETBACK_NONE);
-	if (bearer_claim(core, protection, &kept->group, kept->space, kept->send_only)) {
+	if (bearer_claim(core, protection, &kept->group, kept->space, needs_only_to_send(kept))) {
 		enter(core, protection, PHASE_CLAIM);
 	} else if (is_a_jobs(&kept->group.mgid) || is_a_jobs(&kept->bearer)) {
 		enter(core, protection, PHASE_LOOK);

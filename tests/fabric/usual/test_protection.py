@@ -6,7 +6,8 @@ import signal
 import sys
 
 import pytest
-from harness import DEFAULT_PARTITION, IPOIB_OWN, MCASTCTL, NOBODY, PUMP, Stream, run, wait_for
+from harness import (DEFAULT_PARTITION, IPOIB_OWN, MCASTCTL, NOBODY, PUMP, STRANGER, Stream, run,
+                     wait_for)
 from stock import Mckey, Perftest
 
 GROUP, MGID = "239.1.2.3", "ff12:4001:ffff::f01:203"
@@ -27,10 +28,24 @@ def pair(lab):
     return lab[1].start(), lab[2].start()
 
 
+def ready(lab, pair, *groups, **options):
+    """A stream on each group, which both daemons have noted."""
+    with lab.clear_of_ipoib():
+        streams = [Stream(*pair, group, **options) for group in groups]
+    for stream in streams:
+        stream.wait_for_protection("ready")
+    return streams
+
+
 def start_every_kind(lab, pair):
     lab.partitions(DEFAULT_PARTITION, CHILD_PARTITION)
     for node in pair:
         lab.fabric("wait", node.number, node.add_child(0x8010))
+    with lab.clear_of_ipoib():
+        return start_streams(pair), Mckey(*pair, "239.1.2.5"), Perftest(*pair)
+
+
+def start_streams(pair):
     streams = {
         "udp": Stream(*pair, GROUP),
         "ipoib": Stream(*pair, GROUP, options=["-i"]),
@@ -42,7 +57,7 @@ def start_every_kind(lab, pair):
     }
     for stream in streams.values():
         stream.wait_for_traffic(5)
-    return streams, Mckey(*pair, "239.1.2.5"), Perftest(*pair)
+    return streams
 
 
 def wait_for_revivals(pair, count):
@@ -60,7 +75,7 @@ def test_unchanged_programs_outlast_ten_restarts_and_a_fail_over(lab, pair):
         for node in pair:
             node.wait_for_protection(user.mgid, "ready")
     wait_for(lambda: pair[0].protected()[streams["send-only"].mgid]["sendOnly"])
-    assert pair[0].groups() == [] and pair[0].counters().joins == 9
+    assert pair[0].metric("sa_requests_total", kind="join") == 0
     for event in range(1, 12):
         if event < 10:
             lab.sm("restart")
@@ -113,16 +128,20 @@ def occupant(lab, mlid):
     return next((mgid for mgid, its in lab.groups_at_sa().items() if its == int(mlid, 16)), None)
 
 
+def start_stranger(lab, mlid):
+    stranger = lab[3].spawn(STRANGER, mlid)
+    stranger.wait_for_output("joined")
+    return stranger
+
+
 def take_mlids_for_ipoib(lab, streams):
-    lab[3].ip(*(f"address add fd00::{i}:1/128 dev ib0 nodad" for i in range(1, 13)))
+    lab[3].ip(*(f"address add fd00::{i}:1/128 dev ib0 nodad" for i in range(1, 33)))
     lab.undo(lambda: lab[3].ip("address flush dev ib0 to fd00::/8"))
     wait_for(lambda: all(occupant(lab, stream.mlid) for stream in streams))
 
 
 def test_traffic_returns_when_ipoib_has_taken_the_mlid(lab, pair):
-    streams = Stream(*pair, GROUP), Stream(*pair, "::")
-    for stream in streams:
-        stream.wait_for_protection("ready")
+    streams = ready(lab, pair, GROUP, "::")
     restart_behind_their_backs(lab, pair, lambda: take_mlids_for_ipoib(lab, streams))
     for stream in streams:
         stream.wait_for_protection("carried")
@@ -139,10 +158,7 @@ def test_traffic_returns_when_ipoib_has_taken_the_mlid(lab, pair):
 
 
 def test_traffic_returns_when_another_program_has_made_the_group_first(lab, pair):
-    filler = lab[3].hold("239.9.0.0+8")
-    stream = Stream(*pair, GROUP)
-    stream.wait_for_protection("ready")
-    filler.stop()
+    stream, = ready(lab, pair, GROUP)
     rejoiner = pair[0].hold(GROUP, rejoin=True)
     restart_behind_their_backs(lab, pair, lambda: rejoiner.wait_for_output("joined", 2))
     pair[1].wait_for_protection(MGID, "carried")
@@ -155,33 +171,25 @@ def test_traffic_returns_when_another_program_has_made_the_group_first(lab, pair
 
 def test_a_group_that_rdma_cm_cannot_join_is_ridden_as_a_non_member(lab, pair):
     lab.restart_sm()
-    stream = Stream(*pair, "::")
-    stream.wait_for_protection("ready")
+    stream, = ready(lab, pair, "::")
 
     def take_the_mlid():
-        wait_for(lambda: len(lab.groups_at_sa()) >= int(stream.mlid, 16) - 0xc000)
-        lab[3].hold("::").stop()
-        wait_for(lambda: programs_groups(lab) == set())
-        return lab[3].hold("::")
+        lab[3].hold("::")
+        return start_stranger(lab, stream.mlid)
     stranger = restart_behind_their_backs(lab, pair, take_the_mlid)
     stream.wait_for_protection("carried")
     stream.wait_for_traffic()
     assert pair[0].members()[occupant(lab, stream.mlid)]["JoinState"] == "0x2"
 
-    stranger.stop()
+    assert stranger.stop(signal.SIGTERM) == 0
     wait_for(lambda: all(node.at_sa() == {carrier(stream.mlid): stream.mlid} for node in pair))
     stream.wait_for_traffic()
 
 
 def test_a_strangers_group_with_the_same_assigned_mgid_is_never_joined(lab, pair):
     lab.restart_sm()
-    stream = Stream(*pair, "::")
-    stream.wait_for_protection("ready")
-
-    def get_the_same_values():
-        wait_for(lambda: len(lab.groups_at_sa()) >= int(stream.mlid, 16) - 0xc000)
-        return lab[3].hold("::")
-    stranger = restart_behind_their_backs(lab, pair, get_the_same_values)
+    stream, = ready(lab, pair, "::")
+    stranger = restart_behind_their_backs(lab, pair, lambda: start_stranger(lab, stream.mlid))
     assert lab[3].at_sa() == {stream.mgid: stream.mlid}
     for node in pair:
         wait_for(lambda: node.protected()[stream.mgid]["reason"] == "assigned-mgid-gone")
@@ -189,7 +197,7 @@ def test_a_strangers_group_with_the_same_assigned_mgid_is_never_joined(lab, pair
     assert pair[0].requests().get(stream.mgid).joins == 1
     assert "may be a stranger's" in pair[0].ctl("list", "--protected").stderr
     assert "protection-lost" in pair[0].ctl("doctor").stdout
-    stranger.stop()
+    assert stranger.stop(signal.SIGTERM) == 0
     stream.wait_for_protection("carried")
     stream.wait_for_traffic()
 
@@ -198,14 +206,11 @@ def test_an_mlid_in_an_unseen_partition_is_reported_and_tried_again(lab, pair):
     lab.partitions(DEFAULT_PARTITION, "p=0x10, ipoib : 0x0014050000000401=full, SELF=full;")
     lab.restart_sm()
     lab.fabric("wait", 3, lab[3].add_child(0x8010))
-    filler = lab[3].hold("239.9.0.0+8")
-    stream = Stream(*pair, GROUP)
-    stream.wait_for_protection("ready")
-    filler.stop()
+    stream, = ready(lab, pair, GROUP)
 
     def take_the_mlid():
         lab.fabric("wait", 3, "ib0.8010")
-        return lab[3].hold("239.9.0.0+32", interface="ib0.8010", rejoin=True)
+        return lab[3].hold("239.9.0.0+48", interface="ib0.8010", rejoin=True)
     filler = restart_behind_their_backs(lab, pair, take_the_mlid)
     assert occupant(lab, stream.mlid).startswith("ff12:4001:8010")
     wait_for(lambda: pair[0].protected()[MGID]["reason"] == "mlid-taken")
@@ -216,8 +221,7 @@ def test_an_mlid_in_an_unseen_partition_is_reported_and_tried_again(lab, pair):
 
 
 def test_a_programs_leave_or_exit_frees_its_group(lab, pair):
-    stream = Stream(*pair, GROUP)
-    stream.wait_for_protection("ready")
+    stream, = ready(lab, pair, GROUP)
     bystander = pair[0].hold("239.7.7.7")
     for node in pair:
         node.daemon.process.send_signal(signal.SIGSTOP)
@@ -228,9 +232,7 @@ def test_a_programs_leave_or_exit_frees_its_group(lab, pair):
     wait_for(lambda: MGID not in pair[0].protected() and pair[1].protected() == {})
     bystander.stop()
 
-    streams = Stream(*pair, GROUP), Stream(*pair, "::")
-    for stream in streams:
-        stream.wait_for_protection("ready")
+    streams = ready(lab, pair, GROUP, "::")
     lab.restart_sm()
     streams[0].wait_for_protection("restored")
     lab[3].hold("239.7.7.8").stop()
@@ -249,9 +251,8 @@ def test_a_programs_leave_or_exit_frees_its_group(lab, pair):
 def test_a_lost_assigned_mgid_is_not_given_out_again(lab, pair):
     lab.restart_sm()
     lab[3].hold(*["::"] * 40).stop()
-    stream = Stream(*pair, "::")
+    stream, = ready(lab, pair, "::")
     assert stream.mgid == "ff12:a01b:fe80::2800:0:0"
-    stream.wait_for_protection("ready")
     lab.forget_requests()
     lab.restart_sm()
     wait_for(lambda: any(stream.mgid in node.requests() for node in pair), "the counter to pass")
@@ -263,9 +264,7 @@ def test_a_lost_assigned_mgid_is_not_given_out_again(lab, pair):
 
 @pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGUSR2])
 def test_what_was_noted_outlasts_the_daemon(lab, pair, how):
-    streams = Stream(*pair, GROUP), Stream(*pair, "::")
-    for stream in streams:
-        stream.wait_for_protection("ready")
+    streams = ready(lab, pair, GROUP, "::")
     for node in pair:
         node.stop(how)
     lab.restart_sm()
@@ -285,8 +284,7 @@ def test_what_was_noted_outlasts_the_daemon(lab, pair, how):
 
 
 def test_a_stop_or_a_reload_gives_the_carriers_up(lab, pair):
-    stream = Stream(*pair, "::")
-    stream.wait_for_protection("ready")
+    stream, = ready(lab, pair, "::")
     lab.restart_sm()
     stream.wait_for_protection("carried")
     pair[0].stop()
@@ -297,8 +295,7 @@ def test_a_stop_or_a_reload_gives_the_carriers_up(lab, pair):
 
 
 def test_a_restart_that_changes_the_partition_does_not_lock_ipoib_out(lab, pair):
-    stream = Stream(*pair, GROUP, options=["-i"])
-    stream.wait_for_protection("ready")
+    stream, = ready(lab, pair, GROUP, options=["-i"])
     lab.partitions("Default=0x7fff, ipoib, rate=7, mtu=5 : ALL=full;")
     lab.restart_sm()
     stream.wait_for_protection("restored")
@@ -308,8 +305,7 @@ def test_a_restart_that_changes_the_partition_does_not_lock_ipoib_out(lab, pair)
 
 
 def test_a_loss_with_no_event_is_found(lab, pair):
-    stream = Stream(*pair, GROUP)
-    stream.wait_for_protection("ready")
+    stream, = ready(lab, pair, GROUP)
     lab.sm("restart", 0, *lab.sm_options("no_clients_rereg TRUE"))
     stream.wait_for_silence(1)
     for node in pair:
@@ -334,11 +330,10 @@ def test_a_held_group_that_gets_another_mlid_is_carried_for_its_programs(lab):
 
 
 def test_an_mlid_can_be_pinned_and_revives_programs_after_an_incident(lab):
-    streams = Stream(lab[1], lab[2], GROUP), Stream(lab[1], lab[2], "::")
+    with lab.clear_of_ipoib():
+        streams = Stream(lab[1], lab[2], GROUP), Stream(lab[1], lab[2], "::")
     lab.restart_sm()
-    taker = lab[3].hold("239.9.0.0+16")
     lab[3].hold(GROUP)
-    taker.stop()
     for stream in streams:
         stream.wait_for_silence(1)
     pair = lab[1].start(), lab[2].start()
@@ -369,10 +364,12 @@ def test_list_and_watch_name_the_programs_and_leave_held_groups_alone(lab, node)
     watcher = node.spawn(MCASTCTL, "--json", "watch", "--protected")
     plain = node.spawn(MCASTCTL, "watch")
     plain.wait_for_output("239.5.5.5")
+    filler = lab[0].hold("239.8.0.0+16")
     program = node.spawn(*NOBODY, "sh", "-c", 'ln -s "$0" "$1" && exec "$1" receive "$2"', PUMP,
                          "/dev/shm/a\033[2J\nb", GROUP)
     lab.undo(lambda: run("rm", "/dev/shm/a\033[2J\nb"))
     group = node.wait_for_protection(MGID, "ready")
+    filler.stop()
     assert group["programs"] == [{"pid": program.process.pid, "uid": 65534,
                                   "command": r"a\x1b[2J\x0ab"}]
     assert group.items() >= {"group": GROUP, "interface": "ib0", "space": "udp", "device": "sib1",
