@@ -7,9 +7,10 @@ _mcastctl_options() {
 	local alloc="$join --count --ipv4 --assigned --follow --ttl"
 
 	case $1 in
-	join) echo "$join" ;;
+	join) echo "$join --mlid" ;;
 	leave) echo "$match --user" ;;
-	list) echo "$match" ;;
+	list) echo "$match --protected" ;;
+	watch) echo --protected ;;
 	map) echo --pkey --space --scope ;;
 	alloc) echo "$alloc --format" ;;
 	env) echo --format --user ;;
@@ -41,7 +42,7 @@ _mcastctl_values() {
 	--rate) echo port partition 2.5 10 20 40 56 100 200 400 ;;
 	--mtu) echo port partition 256 512 1024 2048 4096 ;;
 	--format) echo sh slurm ;;
-	--user | --socket | --scope | --timeout | --count | --ttl | --expect | --interval) ;;
+	--user | --mlid | --socket | --scope | --timeout | --count | --ttl | --expect | --interval) ;;
 	*) return 1 ;;
 	esac
 	return 0

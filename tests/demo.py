@@ -28,16 +28,21 @@ def per_second(stream: Stream, start: float, seconds: int) -> list[int]:
             for second in range(seconds)]
 
 
-def rejoins(node: Node) -> int:
-    return int(node.call("List", groups=[GROUP])["groups"][0]["rejoins"])
+def revivals(node: Node, stream: Stream) -> int:
+    return int(node.protected()[stream.mgid]["rejoins"])
+
+
+def start_daemon(node: Node) -> None:
+    named = ["unshare", "--uts", "sh", "-c", 'hostname "$0"; exec "$@"', f"node{node.number}"]
+    node.start(prefix=named)
 
 
 def show_joins(lab: Lab) -> None:
-    say(f"Nodes 1 and 2 start mcastd with this configuration:\n\n{CONFIG}".rstrip())
+    say(f"It also holds groups that it is told about. Nodes 1 and 2 load:\n\n{CONFIG}".rstrip())
     for node in lab[1], lab[2]:
-        named = ["unshare", "--uts", "sh", "-c", 'hostname "$0"; exec "$@"', f"node{node.number}"]
-        node.start(CONFIG, prefix=named).wait_until_all(state="joined")
-        node.join(GROUP, "--space", "udp")
+        node.config.write_text(CONFIG)
+        node.ctl("reload")
+        node.wait_until_all(state="joined")
     ctl(lab[1], "join 239.1.2.9 --send-only")
     ctl(lab[1], "list")
     ctl(lab[1], "ping")
@@ -53,19 +58,29 @@ def show_limited_member(lab: Lab) -> None:
 
 
 def show_restart(lab: Lab) -> None:
-    say("Two pairs of programs join once and never again, and send 50 datagrams a second.\n"
-        "   Nodes 1 and 2 have mcastd; nodes 3 and 4 do not. The SM is killed and restarted.")
-    kept, alone = Stream(lab[1], lab[2], GROUP), Stream(lab[3], lab[4], "239.8.8.8")
+    say("Install mcastd, and an SM restart no longer ends anyone's multicast.\n"
+        "   Programs on verbs and rdma_cm gain from that; IP sockets recover by themselves.\n\n"
+        "   Nodes 1 and 2 run mcastd with no configuration; nodes 3 and 4 do not run it. Pairs of\n"
+        "   programs that know nothing of it join once, and send 50 datagrams a second.")
+    for node in lab[1], lab[2]:
+        start_daemon(node)
+    kept = {"named group": Stream(lab[1], lab[2], GROUP),
+            "SA-assigned group": Stream(lab[1], lab[2], "::")}
+    alone = Stream(lab[3], lab[4], "239.8.8.8")
     start = time.monotonic()
-    kept.wait_for_traffic(100)
+    for stream in kept.values():
+        stream.wait_for_protection("ready")
+    ctl(lab[1], "list --protected")
+
+    say("The subnet manager (SM) is killed and restarted.")
+    alone.wait_for_traffic(75)
     lab.sm("restart")
-    lab[1].wait_until_all(state="joined", rejoins=1)
     alone.wait_for_silence(3)
     seconds = int(time.monotonic() - start)
     print("\nreceived each second")
-    for label, stream in ("with mcastd", kept), ("without", alone):
-        print(f"  {label:<12}", *(f"{count:3}" for count in per_second(stream, start, seconds)))
-    ctl(lab[1], "list")
+    for label, stream in *kept.items(), ("without mcastd", alone):
+        print(f"  {label:<18}", *(f"{count:3}" for count in per_second(stream, start, seconds)))
+    ctl(lab[1], "list --protected")
 
     say("Nine more restarts, and a fail-over to a standby SM.")
     for event in range(2, 12):
@@ -75,21 +90,24 @@ def show_restart(lab: Lab) -> None:
             lab.start_standby()
         else:
             lab.sm("stop")
-        for node in lab[1], lab[2]:
-            wait_for(lambda: rejoins(node) >= event)
-    kept.wait_for_traffic()
-    print(f"\nwith mcastd: {len(kept.arrivals())} datagrams, "
-          f"longest gap {kept.longest_gap():.2f} s")
-    print(f"without:     {len(alone.arrivals())} datagrams, and none since the first restart")
+        wait_for(lambda: all(revivals(node, stream) >= event
+                             for stream in kept.values() for node in stream.nodes))
+    print()
+    for label, stream in kept.items():
+        stream.wait_for_traffic()
+        print(f"{label + ':':<19}{len(stream.arrivals())} datagrams, "
+              f"longest gap {stream.longest_gap():.2f} s")
+    print(f"without mcastd:    {len(alone.arrivals())} datagrams, and none since the first restart")
     assert not alone.arrivals(start + seconds)
-    ctl(lab[2], f"list {GROUP}")
+    for stream in *kept.values(), alone:
+        stream.stop()
 
 
 def main() -> None:
     lab = Lab()
+    show_restart(lab)
     show_joins(lab)
     show_limited_member(lab)
-    show_restart(lab)
 
 
 if __name__ == "__main__":

@@ -18,7 +18,7 @@ deps:
 	$(LAB) --prepare
 
 # "make deps test" must not build before the packages are there, and labs must not share the CPU.
-ifneq ($(filter deps build-deps check test demo bench soak,$(MAKECMDGOALS)),)
+ifneq ($(filter deps build-deps check test demo bench bench-ucc soak,$(MAKECMDGOALS)),)
 .NOTPARALLEL:
 endif
 
@@ -32,9 +32,9 @@ test: check
 # The lab's module follows the kernel's style, and only has to build without warnings.
 C_FILES = $(shell find lib mcastctl mcastd probe examples tests -name '*.[ch]' -not -path 'tests/lab/*')
 SHELL_FILES := .ci/run etc/slurm-hook.in etc/mcastctl.bash debian/mcastd.postinst tests/lab/lab \
-	$(wildcard tests/lab/guest/*)
+	tests/bench/ucc/build $(wildcard tests/lab/guest/*)
 TYPED_PYTHON := tests/fabric/harness.py tests/fabric/jobs.py tests/fabric/soak.py tests/fabric/stock.py \
-	tests/bench/bench.py tests/demo.py tests/layers.py tests/sim/mutants.py
+	$(wildcard tests/bench/*.py tests/bench/*/*.py) tests/demo.py tests/layers.py tests/sim/mutants.py
 
 lint:
 	$(MAKE) -s -j$(JOBS) lint-format lint-scripts lint-module lint-compiler
@@ -50,8 +50,9 @@ lint-compiler:
 lint-layers: lint-compiler
 	/usr/bin/python3 tests/layers.py $(BUILD)/strict/obj
 
+# The UCC driver needs UCC's headers, so bench-ucc compiles it with -Werror instead.
 lint-tidy:
-	printf '%s\n' $(filter %.c,$(C_FILES)) | xargs -P $(JOBS) -I{} clang-tidy --quiet {} -- \
+	printf '%s\n' $(filter-out %/bcast.c,$(filter %.c,$(C_FILES))) | xargs -P $(JOBS) -I{} clang-tidy --quiet {} -- \
 		$(SOURCE_FLAGS) -Ilib $(patsubst %,-isystem %,$(shell mpicc --showme:incdirs)) 2>/dev/null
 
 lint-scripts:

@@ -1,49 +1,24 @@
 """Runs the product and bare rdma_cm in turn, and prints medians and ratios: bench.py [PART...]."""
 
-import os
 import re
 import subprocess
-import sys
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from datetime import datetime
 from ipaddress import IPv4Address
-from pathlib import Path
 from statistics import median
 
-from harness import MCASTCTL, MCASTD, RELEASED_MCASTD, Lab, Node, wait_for
+from figures import (ROUNDS, SM_LOG, cpu_seconds, misses, run_parts, show, spread, status_field,
+                     wait_until_quiet)
+from harness import MCASTCTL, MCASTD, RELEASED_MCASTD, Lab, wait_for
 
-ROUNDS = int(os.environ.get("BENCH_ROUNDS", 5))
 WINDOWS = (16, 32, 64)
 FIRST = IPv4Address("239.4.0.0")
-SM_LOG = Path("/run/lab/sm0/opensm.log")
 OFF = "[daemon]\nmlid = off\n"
 
 
 def span(count: int) -> str:
     return f"{FIRST}-{FIRST + count - 1}"
-
-
-misses: list[str] = []
-
-
-def show(work: str, figure: float, target: float, unit: str, detail: str) -> None:
-    if figure > target:
-        misses.append(work)
-    verdict = "met" if figure <= target else "MISSED"
-    print(f"{work:<44}{figure:>7.2f} {unit:<3} target {target:<5g}{verdict:<8}{detail}", flush=True)
-
-
-def spread(runs: Sequence[float]) -> str:
-    return f"{median(runs):.2f} ({min(runs):.2f} to {max(runs):.2f})"
-
-
-def cpu_seconds(node: Node) -> float:
-    return int(Path(f"/proc/{node.pid}/schedstat").read_text().split()[0]) / 1e9
-
-
-def status_field(node: Node, name: str) -> int:
-    return int(Path(f"/proc/{node.pid}/status").read_text().split(f"\n{name}:")[1].split()[0])
 
 
 class Bench:
@@ -52,19 +27,10 @@ class Bench:
         self.node = self.lab[1]
         self.program = MCASTD
 
-    def wait_until_quiet(self) -> None:
-        """Until the SM has stopped working off the last measurement."""
-        def activity() -> object:
-            return Path("/proc/softib").read_text(), SM_LOG.stat().st_size
-        before = None
-        while (now := activity()) != before:
-            before = now
-            time.sleep(0.5)
-
     def fresh_sm(self) -> None:
         """OpenSM's work for a join depends on the highest MLID that it has ever routed."""
         self.lab.restart_sm()
-        self.wait_until_quiet()
+        wait_until_quiet()
 
     def ctl(self, *arguments: object) -> float:
         began = time.monotonic()
@@ -78,7 +44,7 @@ class Bench:
         lines: list[str] = []
         action()
         while len(lines) < count:
-            self.wait_until_quiet()
+            wait_until_quiet()
             with SM_LOG.open() as log:
                 log.seek(offset)
                 lines = [line for line in log if event in line and ":401b:ffff::f04:" in line]
@@ -89,10 +55,10 @@ class Bench:
         """Its time to join, and the SA requests that its exit costs for each group."""
         self.fresh_sm()
         bare = self.node.hold(f"{FIRST}+{count}", space="ipoib", window=window)
-        self.wait_until_quiet()
+        wait_until_quiet()
         before = self.node.counters()
         bare.stop()
-        self.wait_until_quiet()
+        wait_until_quiet()
         return float(bare.output.split()[-2]), (self.node.counters() - before).total / count
 
     def our_join(self, config: str, count: int) -> tuple[float, float, float]:
@@ -100,7 +66,7 @@ class Bench:
         self.fresh_sm()
         self.node.start(config, program=self.program)
         join = self.ctl("join", "--timeout", 600, span(count))
-        self.wait_until_quiet()
+        wait_until_quiet()
         before, began = self.node.counters(), time.monotonic()
         left = self.time_at_sa("deleted", count, lambda: self.ctl("leave", span(count)))
         requests = (self.node.counters() - before).total / count
@@ -127,7 +93,7 @@ class Bench:
 
     def time_to_recover(self) -> float:
         clock = self.node.hold("239.3.3.3", rejoin=True)
-        self.wait_until_quiet()
+        wait_until_quiet()
         back = self.time_at_sa("created", 1000, lambda: self.lab.sm("restart"))
         clock.stop()
         return back - float(re.findall(r"lost at (\S+)", clock.output)[0])
@@ -158,7 +124,7 @@ class Bench:
         self.ctl("join", "--timeout", 600, span(count))
         self.ctl("list")
         self.ctl("leave", span(count))
-        self.wait_until_quiet()
+        wait_until_quiet()
         result = cpu_seconds(self.node) - before, status_field(self.node, "VmHWM") * 1024 / 1e6
         self.node.stop()
         return result
@@ -177,11 +143,11 @@ class Bench:
             self.ctl("join", "--timeout", 600, span(16000))
             runs = []
             for restart in range(1, 4):
-                self.wait_until_quiet()
+                wait_until_quiet()
                 before = cpu_seconds(self.node)
                 self.lab.sm("restart")
                 while self.node.metric("rejoins_total") < 16000 * restart:
-                    self.wait_until_quiet()
+                    wait_until_quiet()
                 runs.append((self.node.metric("longest_turn_seconds"),
                              cpu_seconds(self.node) - before))
             turn, whole = sorted(runs, key=lambda run: run[0] / run[1])[1]
@@ -192,7 +158,7 @@ class Bench:
     def idle(self) -> None:
         self.node.start().join(span(100))
         wait_for(lambda: "100 groups" in self.node.log)
-        self.wait_until_quiet()
+        wait_until_quiet()
         before = status_field(self.node, "voluntary_ctxt_switches")
         time.sleep(20)
         show("wake-ups in 20 idle seconds", status_field(self.node, "voluntary_ctxt_switches")
@@ -206,10 +172,10 @@ class Bench:
             costs = []
             for offset in range(10):
                 pair[0].join(FIRST + offset)
-                self.wait_until_quiet()
+                wait_until_quiet()
                 before = self.lab.table_writes()
                 pair[1].join(FIRST + offset)
-                self.wait_until_quiet()
+                wait_until_quiet()
                 costs.append(self.lab.table_writes() - before)
             print(f"switch table writes for a second member's join, {work}: {median(costs):g}")
             for node in pair:
@@ -246,13 +212,5 @@ class Bench:
               f"longest outage {max(group['lastOutage'] for group in groups):.2f} s")
 
 
-def main() -> None:
-    bench = Bench()
-    for part in sys.argv[1:] or ["joins", "rejoins", "scale", "turns", "idle", "writes"]:
-        getattr(bench, part)()
-    if misses:
-        sys.exit("bench: missed: " + "; ".join(misses))
-
-
 if __name__ == "__main__":
-    main()
+    run_parts(Bench(), ["joins", "rejoins", "scale", "turns", "idle", "writes"])

@@ -5,7 +5,7 @@ RELEASED_COMMIT := 0628058
 SOAK_SEED ?= 1
 SOAK_FAULTS ?= 250
 
-.PHONY: lab-programs cloned-install test-fabric demo soak bench
+.PHONY: lab-programs cloned-install test-fabric demo soak bench bench-ucc
 
 lab-programs:
 	@$(MAKE) -s -j$(JOBS) all $(LAB_TOOLS)
@@ -39,5 +39,10 @@ soak: lab-programs
 bench: lab-programs $(BUILD)/sim-scale $(BUILD)/released/build/mcastd
 	@status=0; $(BUILD)/sim-scale || status=1; \
 	LAB_TIMEOUT=7200 $(LAB) $(LAB_PYTHON) tests/bench/bench.py $(BENCH_PARTS) || status=1; \
+	LAB_NODES=8 LAB_TIMEOUT=3600 $(LAB) $(LAB_PYTHON) tests/bench/protection.py || status=1; \
 	LAB_NODES=32 $(LAB) $(LAB_PYTHON) tests/bench/bench.py nodes || status=1; \
 	exit $$status
+
+bench-ucc: lab-programs
+	@tests/bench/ucc/build '$(UCC_SOURCE)' $(BUILD)/ucc
+	@LAB_TIMEOUT=1800 $(LAB) $(LAB_PYTHON) tests/bench/ucc/ucc.py $(abspath $(BUILD))/ucc

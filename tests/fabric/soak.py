@@ -7,11 +7,12 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from harness import DEFAULT_PARTITION, Lab, Node, check_kernel_log, wait_for
+from harness import DEFAULT_PARTITION, Lab, Node, Stream, check_kernel_log, wait_for
 
 CONFIG = "[daemon]\naudit-interval = 5\n[group base]\naddress = 239.7.0.0/28\n"
 PARTITION = "p=0x10, ipoib : ALL=full;"
 CHILD = "ib0.8010"
+STREAMS_MAX = 3
 RANGES = [f"239.7.{block}.0/29" for block in range(1, 7)]
 
 # The heap grows in steps, as one more block of tickets or one more table is needed at a peak.
@@ -35,6 +36,8 @@ class Soak:
         for node in self.nodes:
             node.add_child(0x8010)
             node.start(CONFIG)
+        self.streams: list[Stream] = []
+        self.streams_checked = self.streams_started = 0
         self.baseline = self.measure_at_rest()
 
     def hold_for_a_while(self) -> None:
@@ -56,6 +59,38 @@ class Soak:
         else:
             node.call("Release", job=job)
 
+    def change_programs(self) -> None:
+        """Programs that never join again. Their traffic is checked before they end."""
+        if len(self.streams) == STREAMS_MAX:
+            self.end_stream(self.streams[0])
+            return
+        for node in (pair := self.random.sample(self.nodes, 2)):
+            self.lab.fabric("wait", node.number)
+        self.lab.wait_for_ipoib()
+        self.streams_started += 1
+        group = f"239.7.9.{self.streams_started}"
+        kinds: list[tuple[str, list[str]]] = [(group, []), (group, ["-i"])]
+        # A join of MGID 0 just after a restart could beat the daemon, and corrupt the kernel.
+        if not any(":a01b:" in other.mgid and pair[1] in other.nodes for other in self.streams):
+            kinds += [("::", [])] * 2
+        group, options = self.random.choice(kinds)
+        stream = Stream(pair[0], pair[1], group, options=[*options, "-r", 10])
+        stream.wait_for_protection("ready")
+        self.streams.append(stream)
+
+    def end_stream(self, stream: Stream) -> None:
+        wait_for(lambda: stream.arrivals(time.monotonic() - 0.3) or self.is_beyond_help(stream),
+                 f"traffic on {stream.mgid}", 120)
+        self.streams_checked += 1
+        stream.stop()
+        self.streams.remove(stream)
+
+    @staticmethod
+    def is_beyond_help(stream: Stream) -> bool:
+        """A port that was off the fabric cannot tell its assigned group from a stranger's."""
+        return any(node.protected()[stream.mgid]["reason"] == "assigned-mgid-gone"
+                   for node in stream.nodes)
+
     def during(self, begin: Callable[[], object], end: Callable[[], object]) -> None:
         begin()
         self.change_holds()
@@ -68,6 +103,8 @@ class Soak:
             node.start(None)
 
     def replug(self, node: Node) -> None:
+        for stream in [stream for stream in self.streams if node in stream.nodes]:
+            self.end_stream(stream)
         self.during(lambda: self.lab.fabric("unplug", node.number),
                     lambda: self.lab.fabric("plug", node.number))
         node.add_child(0x8010)
@@ -100,6 +137,10 @@ class Soak:
             fault()
             for _ in range(3):
                 self.change_holds()
+            if self.random.random() < 0.3:
+                self.change_programs()
+        while self.streams:
+            self.end_stream(self.streams[0])
 
     def check_converged(self) -> None:
         for node in self.nodes:
@@ -139,7 +180,8 @@ def main() -> None:
             print(f"--- node {node.number}\n{node.log[-3000:]}")
         print(f"soak: seed {seed} failed")
         raise
-    print(f"soak: seed {seed}, {faults} faults on {len(lab.nodes)} nodes: the SA agrees")
+    print(f"soak: seed {seed}, {faults} faults on {len(lab.nodes)} nodes: the SA agrees, and "
+          f"{soak.streams_checked} pairs of programs were checked")
 
 
 if __name__ == "__main__":

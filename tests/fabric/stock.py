@@ -16,12 +16,12 @@ class Mckey:
     """The sender waits 3 s after its join, sends 20 datagrams and exits."""
 
     def __init__(self, sender: Node, receiver: Node, group: str):
-        self.receiver, self.sender = (self.start(node, group, options) for node, options
-                                      in ((receiver, []), (sender, ["-s"])))
+        self.receiver = self.start(receiver, group)
+        self.sender = self.start(sender, group, "-s")
         self.mgid = re.findall(r"joined dgid: (\S+)", self.receiver.output)[0]
 
     @staticmethod
-    def start(node: Node, group: str, options: list[str]) -> Program:
+    def start(node: Node, group: str, *options: str) -> Program:
         program = node.spawn("stdbuf", "-oL", "mckey", *options, "-m", group, "-C", 20, "-b",
                              f"192.0.2.{node.number + 1}")
         program.wait_for_output("joined dgid")

@@ -1,6 +1,7 @@
 /* A user's calls, one a line, to the real methods and core on a host with no adapter. */
 #include "mcastd/api/message.h"
 #include "mcastd/api/methods.h"
+#include "mcastd/edge/census.h"
 #include "mcastd/edge/host.h"
 #include "tests/fuzz/fuzz.h"
 
@@ -8,6 +9,11 @@
 void host_refresh(struct host *host)
 {
 	(void)host;
+}
+
+void census_request(struct census_taker *taker)
+{
+	(void)taker;
 }
 
 bool reload(struct setup *setup, struct config *rejected)

@@ -20,6 +20,8 @@ static struct buffer write_groups(const struct saved *saved)
 	saved_write_header(&out, "boot");
 	for (const struct saved_group *group = saved->groups; group; group = group->hh.next)
 		saved_write_group(&out, &group->stored, false);
+	for (const struct saved_protection *each = saved->protections; each; each = each->hh.next)
+		saved_write_protection(&out, &each->stored, false);
 	return out;
 }
 

@@ -32,6 +32,7 @@ def test_wrong_usage_of_the_daemon_exits_2(idle, arguments):
     "jion", "help jion", "--bad", "join", "join 10.0.0.1", "join 239.0.0.0/8",
     "join 239.0.0.1 --pkey 0", "join 239.0.0.1 --space tcp", "join 239.0.0.1 --timeout nan",
     "join 239.0.0.1 --mtu 1500", "join 239.0.0.1 --rate", "join 239.0.0.1 -i a/b", "join \udcff",
+    "join 239.0.0.1 --mlid 0xbfff", "join 239.0.0.1 --mlid c400", "alloc j --mlid 0xc400",
     "list --count 1", "ports extra", "map 239.0.0.0/30", "map 239.0.0.1 --scope 16",
     "alloc j --count 0", "alloc j --count 257", "alloc j --ipv4 --follow", "alloc j --format csh",
     "alloc j --user no-such-user", "alloc \udcff", "run j", "run j --", "run j true",

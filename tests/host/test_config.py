@@ -99,7 +99,9 @@ def test_long_section_names_stay_apart(idle):
 GROUP = "[group g]\naddress = 239.0.0.1\n"
 MISTAKES = [
     (GROUP + "send-olny = yes", 3, "unknown key 'send-olny'"),
-    (GROUP + "mlid = off", 3, "does not belong"),
+    (GROUP + "protect = no", 3, "does not belong"),
+    (GROUP + "mlid = off", 3, "is not an MLID"),
+    (GROUP + "address = 239.0.0.2\nmlid = 0xc400", 1, "an MLID is for one group"),
     (GROUP + "send-only = maybe", 3, "neither yes nor no"),
     (GROUP + "send-only", 3, "neither KEY = VALUE"),
     (GROUP + "space =", 3, "has no value"),

@@ -44,7 +44,9 @@ def test_the_soname_and_what_it_needs():
 def test_it_exports_what_the_header_declares_and_no_more():
     declared = set(re.findall(r"\b(mcast_\w+)\(", (SOURCE / "lib/mcast.h").read_text()))
     exported = re.findall(r" [B-Z] (\S+)", output_of("nm", "-D", "--defined-only", LIBRARY))
-    assert set(exported) == {name + "@@MCAST_1" for name in declared - {"mcast_callback"}}
+    later = {"mcast_watch_with": 2}
+    assert set(exported) == {f"{name}@@MCAST_{later.get(name, 1)}"
+                             for name in declared - {"mcast_callback"}}
 
 
 def test_each_call_works_and_prints_nothing(node, launcher):

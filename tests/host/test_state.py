@@ -139,3 +139,13 @@ def test_a_file_in_the_sockets_place_is_left_alone(idle):
     idle.socket.write_text("precious")
     assert "not a socket" in idle.run(*idle.daemon_command()).stderr
     assert idle.socket.read_text() == "precious"
+
+
+def test_an_mlid_is_for_one_group_and_is_saved_with_its_hold(node):
+    refusal = node.ask("join", "239.0.0.0/31", "--mlid", "0xc400", status=2)
+    assert "an MLID is for one group" in refusal["error"]["detail"]
+    node.join("ff12:a01b:fe80::", "--mlid", "0xc400")
+    node.stop(signal.SIGKILL)
+    node.start()
+    assert [group["mgid"] for group in node.ask("list")["groups"]] == ["ff12:6d63:ffff::c400"]
+    assert node.ctl("list", "--protected").stdout == "No group is protected.\n"

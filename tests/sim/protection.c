@@ -146,6 +146,7 @@ void protection_expect(struct node *node)
 		const struct sa_group *listed = sa_find(&ticket->record.mgid);
 		bool has_own_join = ticket->state == TICKET_ACTIVE && listed &&
 				    listed->record.mlid == ticket->record.mlid &&
+				    listed->record.pkey == ticket->record.pkey &&
 				    listed->members[node->number] & ticket->request.join_state &&
 				    !is_held(node, &ticket->record.mgid);
 

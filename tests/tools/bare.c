@@ -78,8 +78,10 @@ int main(int argc, char **argv)
 		group = (union address *)event.param.ud.private_data;
 		if (!group)
 			continue;
-		if (joined == count)
-			printf("lost at %.4f\n", now());
+		if (joined == count) {
+			began = now();
+			printf("lost at %.4f\n", began);
+		}
 		in_flight -= !is_joined[group - groups];
 		joined -= is_joined[group - groups];
 		is_joined[group - groups] = event.event == RDMA_CM_EVENT_MULTICAST_JOIN;

@@ -85,5 +85,16 @@ TEST(decoding_tells_what_an_mgid_encodes)
 	}
 }
 
-RUN_TESTS(CASE(infiniband_maps_as_the_kernel_does), CASE(roce_has_its_own_mapping),
-	  CASE(decoding_tells_what_an_mgid_encodes))
+/* Nodes of different releases must agree on it. */
+TEST(a_carriers_mgid_is_fixed)
+{
+	struct gid carrier = mgid_carrier(0x0010, 0xc00a);
+
+	assert_string_equal(gid_format(&carrier).text, "ff12:6d63:8010::c00a");
+	assert_string_equal(mgid_decode(&carrier).kind, "carrier");
+	carrier.bytes[9] = 1;
+	assert_false(mgid_is_carrier(&carrier));
+}
+
+RUN_TESTS(CASE(a_carriers_mgid_is_fixed), CASE(infiniband_maps_as_the_kernel_does),
+	  CASE(roce_has_its_own_mapping), CASE(decoding_tells_what_an_mgid_encodes))

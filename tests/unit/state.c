@@ -39,7 +39,9 @@ static bool watch_process(void *context, struct holder *holder, struct process *
 
 TEST(version_1_is_read)
 {
-	struct terms terms = { "ib0", 0x8010, SPACE_UDP, true, true, 2, LIMIT_PARTITION, JOB_NONE };
+	struct terms terms = {
+		"ib0", 0x8010, SPACE_UDP, true, true, 2, LIMIT_PARTITION, 0, JOB_NONE
+	};
 	const struct saved_holder *job, *process;
 
 	assert_true(read_text(fixture(), ""));
@@ -89,6 +91,28 @@ TEST(the_last_line_wins)
 	assert_true(HASH_COUNT(saved.groups) == 1 && HASH_COUNT(saved.holders) == 2);
 }
 
+TEST(a_protected_group_is_written_back_the_same)
+{
+	static const char line[] =
+		"{\"protected\":\"ff12:a01b:fe80::\",\"port\":\"0xf002c90300000001\",\"mlid\":"
+		"49162,\"pkey\":65535,\"space\":\"udp\",\"sendOnly\":false,\"cutoff\":5000000,"
+		"\"group\":{\"qkey\":19088743,\"mtu\":5,\"rate\":7,\"sl\":1,\"class\":2,\"flow\":3}"
+		",\"carrier\":{\"qkey\":2843,\"mtu\":4,\"rate\":3,\"sl\":1,\"class\":2,\"flow\":3},"
+		"\"bearer\":{\"mgid\":\"ff12:6d63:ffff::c00a\",\"pkey\":65535,\"space\":null,"
+		"\"joinState\":1}}\n";
+	struct buffer out = { 0 };
+
+	assert_true(read_text(fixture(), line));
+	assert_int_equal(saved.protections->stored.cutoff, 5 * SECOND);
+	saved_write_protection(&out, &saved.protections->stored, false);
+	buffer_add(&out, "", 1);
+	assert_string_equal(out.data, line);
+	buffer_clear(&out);
+	assert_false(
+		read_text(fixture(), "{\"protected\":\"::\",\"port\":\"1\",\"mlid\":49162}\n"));
+	assert_contains(cause.text, "a protected group is malformed");
+}
+
 TEST(a_damaged_line_costs_only_itself)
 {
 	assert_false(read_text(fixture(), GROUP));
@@ -107,5 +131,5 @@ TEST(a_newer_version_is_not_guessed_at)
 }
 
 RUN_TESTS(CASE(version_1_is_read), CASE(what_is_read_is_written_back_the_same),
-	  CASE(the_last_line_wins), CASE(a_damaged_line_costs_only_itself),
-	  CASE(a_newer_version_is_not_guessed_at))
+	  CASE(the_last_line_wins), CASE(a_protected_group_is_written_back_the_same),
+	  CASE(a_damaged_line_costs_only_itself), CASE(a_newer_version_is_not_guessed_at))

@@ -84,6 +84,8 @@ static usec time_for_news(const struct protector *protector)
 	const struct noting *noting = &protector->noting;
 	usec when = noting->stirred_at + quiet_time(protector);
 
+	if (noting->must_ask && noting->is_leading)
+		return noting->dirty_since;
 	when = smaller(when, larger(noting->asked_at, noting->changed_at) + BUSY_INTERVAL);
 	when = smaller(when, noting->dirty_since + CROWD_INTERVAL);
 	return larger(noting->is_leading ? 0 : when, noting->dirty_since + SETTLING);

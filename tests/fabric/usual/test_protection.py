@@ -98,7 +98,8 @@ def test_unchanged_programs_outlast_ten_restarts_and_a_fail_over(lab, pair):
     made = at_sa[carrier(streams["assigned"].mlid)]
     assert (made["mlid"], made["mtu"], made["rate"]) == (streams["assigned"].mlid, "0x84", "0x83")
     assert carrier(streams["child assigned"].mlid, "8010") in at_sa
-    assert pair[0].groups() == [] and pair[0].metric("groups") == pair[0].metric("rejoins_total") == 0
+    assert pair[0].groups() == []
+    assert pair[0].metric("groups") == pair[0].metric("rejoins_total") == 0
 
 
 def test_without_protection_they_all_stop(lab):

@@ -1,0 +1,81 @@
+"""Unpatched UCC over SM restarts, with and without the daemon: ucc.py PREFIX."""
+
+import os
+import re
+import sys
+import tempfile
+import time
+from statistics import median
+
+from harness import Lab, Program, wait_for
+
+RESTARTS = int(os.environ.get("BENCH_ROUNDS", 4))
+SECONDS_BEFORE, SECONDS_AFTER = 5, 8
+TIMEOUTS: list[dict[str, str]] = [{"UCC_TL_MLX5_MCAST_TIMEOUT": "10000"}, {}]
+
+# The lab's adapters take neither inline sends nor UCC's 4,096 receives in one call.
+SETTINGS = {
+    "UCC_CLS": "basic", "UCC_TLS": "ucp,self,mlx5", "UCC_TL_MLX5_TUNE": "bcast:100",
+    "UCC_TL_MLX5_MCAST_ENABLE": "y", "UCC_TL_MLX5_MCAST_BCAST_ENABLE": "1",
+    "UCC_TL_MLX5_ALLTOALL_ENABLE": "0", "UCC_TL_MLX5_MIN_TEAM_SIZE": "2",
+    "UCC_TL_MLX5_MCAST_RX_DEPTH": "1024", "UCC_TL_MLX5_MCAST_SX_INLINE": "0",
+    "UCX_TLS": "tcp,self", "UCX_NET_DEVICES": "ib0", "UCX_MODULES": "^ib,rdmacm,cuda,cma",
+}
+
+
+class Job:
+    """Three ranks, niced so that they do not starve the SM."""
+
+    def __init__(self, lab: Lab, prefix: str, settings: dict[str, str]):
+        folder = tempfile.mkdtemp(dir="/run/lab")
+        self.nodes = lab.nodes[1:4]
+        self.ranks: list[Program] = [node.spawn(
+            "nice", "env", f"LD_PRELOAD={prefix}/lib/resource.so",
+            f"UCC_TL_MLX5_MCAST_NET_DEVICE=sib{node.number}:1",
+            *(f"{name}={value}" for name, value in (SETTINGS | settings).items()),
+            f"{prefix}/bin/bcast", rank, 3, folder) for rank, node in enumerate(self.nodes)]
+        wait_for(lambda: any(count for _, count, _ in self.seconds()), "the job to start", 120)
+        assert all(node.at_sa() for node in self.nodes), "UCC does not use multicast"
+
+    def seconds(self) -> list[tuple[int, int, float]]:
+        """A receiver's seconds, each with its broadcasts and the longest wait for one."""
+        assert all(rank.process.poll() is None for rank in self.ranks), self.ranks[2].output
+        rows = re.findall(r"^(\d+) (\d+) ([\d.]+)\n", self.ranks[2].output, re.MULTILINE)
+        return [(int(second), int(count), float(wait)) for second, count, wait in rows]
+
+    def run_for(self, seconds: int) -> list[int]:
+        first = int(time.monotonic()) + 1
+        wait_for(lambda: self.seconds()[-1][0] >= first + seconds - 1, "the job's report")
+        return [count for second, count, _ in self.seconds() if first <= second < first + seconds]
+
+
+def measure(lab: Lab, prefix: str, has_daemon: bool, settings: dict[str, str]) -> None:
+    lab.restart_sm()
+    for node in lab.nodes[1:4] if has_daemon else []:
+        node.start()
+    job = Job(lab, prefix, settings)
+    before, after = job.run_for(SECONDS_BEFORE), []
+    began = time.monotonic()
+    for _ in range(RESTARTS if has_daemon else 1):
+        lab.sm("restart")
+        after += job.run_for(SECONDS_AFTER)[1:]
+    stall = max(wait for second, _, wait in job.seconds() if second >= int(began))
+    print(f"{'10 ms' if settings else 'default':<9}{'yes' if has_daemon else 'no':<8}"
+          f"{median(before):>7.0f}{median(after):>8.0f}{min(after):>8}{stall:>10.2f} s", flush=True)
+    for rank in job.ranks:
+        rank.stop()
+    for node in job.nodes if has_daemon else []:
+        node.stop()
+
+
+def main() -> None:
+    lab = Lab()
+    print("Broadcasts a second: medians before and after SM restarts, and the worst second after.\n"
+          "timeout  daemon   before   after   worst  longest stall")
+    for settings in TIMEOUTS:
+        for has_daemon in False, True:
+            measure(lab, sys.argv[1], has_daemon, settings)
+
+
+if __name__ == "__main__":
+    main()
