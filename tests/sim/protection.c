@@ -138,23 +138,39 @@ static void check_pins(const struct node *node)
 	}
 }
 
-/* A program whose traffic flows by its own join is owed that over the next restart. */
+static bool has_own_join(const struct node *node, const struct ticket *ticket)
+{
+	const struct sa_group *listed = sa_find(&ticket->record.mgid);
+
+	return ticket->state == TICKET_ACTIVE && listed &&
+	       listed->record.mlid == ticket->record.mlid &&
+	       listed->record.pkey == ticket->record.pkey &&
+	       listed->members[node->number] & ticket->request.join_state &&
+	       !is_held(node, &ticket->record.mgid);
+}
+
+static bool is_promised(const struct node *node, const struct group_record *group)
+{
+	struct protection_view views[SLOTS];
+	size_t count = read_protections(node, views);
+
+	FOR_EACH_IN(view, views, count)
+		if (view->group.mlid == group->mlid && view->group.pkey == group->pkey &&
+		    gid_equal(&view->group.mgid, &group->mgid) && view->cutoff != NEVER &&
+		    !view->is_pinned)
+			return true;
+	return false;
+}
+
+/* A program is owed its traffic if it has that by its own join, or if the daemon has taken over. */
 void protection_expect(struct node *node)
 {
+	FOR_EACH_PROGRAM(ticket, node)
+		ticket->is_owed =
+			node->settings.protects && !node->port.umad_error &&
+			host_has_pkey(node, ticket->record.pkey) &&
+			(has_own_join(node, ticket) || is_promised(node, &ticket->record));
 	check_pins(node);
-	FOR_EACH_PROGRAM(ticket, node) {
-		const struct sa_group *listed = sa_find(&ticket->record.mgid);
-		bool has_own_join = ticket->state == TICKET_ACTIVE && listed &&
-				    listed->record.mlid == ticket->record.mlid &&
-				    listed->record.pkey == ticket->record.pkey &&
-				    listed->members[node->number] & ticket->request.join_state &&
-				    !is_held(node, &ticket->record.mgid);
-
-		ticket->is_owed = node->settings.protects && !node->port.umad_error &&
-				  host_has_pkey(node, ticket->record.pkey) &&
-				  (has_own_join ||
-				   (ticket->is_owed && is_protected(node, ticket->record.mlid)));
-	}
 }
 
 void check_protected(const struct node *node)
