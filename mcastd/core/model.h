@@ -104,6 +104,7 @@ struct assignment {
 	TAILQ_ENTRY(assignment) entry;
 	struct membership *member;
 	struct gid mgid; /* of the membership, or zero */
+	struct gid programs_mgid; /* the last that was shown as joined; protect/ writes this one */
 	struct service_record record; /* the one that we published, or that we follow */
 	uint8_t stage, request, failures;
 	bool is_owner, is_published;

@@ -128,6 +128,7 @@ class Node:
         self.config = Path(f"/run/lab/node{number}.conf")
         self.socket = str(self.folder / "mcastd.sock")
         self.daemon: Program | None = None
+        self.program = MCASTD
 
     def gid(self, port: int = 1) -> str:
         return f"fe80::14:500:0:{self.number + 1:x}{port:02x}"
@@ -161,6 +162,7 @@ class Node:
               program: str = MCASTD) -> "Node":
         if config is not None:
             self.config.write_text(config)
+        self.program = program
         self.daemon = self.spawn(*prefix, program, "-c", self.config)
         self.daemon.wait_for_output("is ready")
         return self
@@ -206,6 +208,8 @@ class Node:
         return self.call("List")["groups"]
 
     def protected(self) -> dict[str, Json]:
+        if self.program == RELEASED_MCASTD:
+            return {}
         return {group["mgid"]: group for group in self.call("List", protected=True)["groups"]}
 
     def wait_for_protection(self, mgid: str, *states: str) -> Json:
@@ -248,13 +252,18 @@ class Node:
                 if not IPOIB_OWN.fullmatch(mgid)}
 
     def wait_until_sa_agrees(self, port: int = 1, timeout: float = 60) -> None:
-        """Until every group is joined, and the SA lists this port for just those, and as such."""
+        """Until every group is joined, and the SA lists this port for just those, and as such.
+
+        What the daemon has brought back for programs does not count."""
         def agrees() -> bool:
             groups = self.groups()
+            bearers = {group["carrier"] or group["mgid"] for group in self.protected().values()
+                       if group["protection"] in ("restored", "carried")}
+            bearers -= {group["mgid"] for group in groups}
             assert [group for group in groups if group["state"] != "joined"] == []
             assert {mgid: (record["mlid"], record["JoinState"])
                     for mgid, record in self.members(port).items()
-                    if not IPOIB_OWN.fullmatch(mgid)} == {
+                    if not IPOIB_OWN.fullmatch(mgid) and mgid not in bearers} == {
                 g["mgid"]: (g["mlid"], "0x8" if g["sendOnly"] else "0x1") for g in groups}
             return True
         wait_for(agrees, timeout=timeout)

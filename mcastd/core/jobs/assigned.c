@@ -254,7 +254,7 @@ void assignment_restore(struct core *core, struct assignment *assignment,
 	assignment->is_owner |= stored->is_owner;
 	assignment->is_published = stored->published;
 	assignment->is_wary = !assignment->is_owner && stored->generation;
-	assignment->mgid = stored->assigned_mgid;
+	assignment->mgid = assignment->programs_mgid = stored->assigned_mgid;
 	assignment->record = (struct service_record){ .mgid = stored->assigned_mgid,
 						      .birth = stored->birth,
 						      .mlid = stored->mlid,

@@ -7,7 +7,9 @@
 /* A pin holds a carrier in place of a link-local assigned MGID. */
 static const struct gid *programs_mgid(const struct membership *member)
 {
-	return mgid_is_carrier(&member->key.mgid) ? &member->address.value : member_mgid(member);
+	if (member->assignment)
+		return &member->assignment->programs_mgid;
+	return mgid_is_carrier(&member->key.mgid) ? &member->address.value : &member->key.mgid;
 }
 
 /* A cutoff of 0 is for a pin. Otherwise the group has a new MLID, which it is to keep. */
@@ -54,6 +56,7 @@ static void protect_old_mlid(struct core *core, struct membership *member)
 
 	history->displaced_mlid = 0;
 	if (mlid >= MLID_FIRST && core_protects(core) && serves_programs(member) &&
+	    !gid_is_zero(programs_mgid(member)) &&
 	    port_has_programs(member->key.interface->port, cutoff))
 		protect(core, member, programs_mgid(member), mlid, cutoff);
 }
@@ -117,5 +120,7 @@ void held_run(struct core *core)
 			continue;
 		protect_old_mlid(core, member);
 		follow_pins(core, member);
+		if (member->assignment && state_is_joined(&member->state))
+			member->assignment->programs_mgid = member->assignment->mgid;
 	}
 }

@@ -5,7 +5,7 @@ import shutil
 from pathlib import Path
 
 import pytest
-from harness import BUILD, Lab, run, wait_for
+from harness import BUILD, Lab, Stream, run, wait_for
 
 UNITS = Path("/run/lab/units")
 SYSTEMD = """mount -t cgroup2 none /sys/fs/cgroup &&
@@ -170,3 +170,25 @@ def test_the_daemon_has_umad_again_after_a_hot_plug(lab, service):
     lab.restart_sm()
     node.wait_until_all(state="joined", rejoins=2, mlidKept=True)
     assert node.at_sa() == before
+
+
+def test_the_unit_protects_programs_with_no_configuration_and_no_gap(lab, service):
+    Path("/etc/mcastd.conf").write_text("")
+    service.run("systemctl", "reload", "mcastd")
+    with lab.clear_of_ipoib():
+        streams = [Stream(service.node, lab[2], group) for group in ("239.1.9.9", "::")]
+    lab[2].start()
+    for stream in streams:
+        stream.wait_for_protection("ready")
+    lab.restart_sm()
+    for stream in streams:
+        stream.wait_for_protection("restored", "carried")
+    before = service.node.at_sa()
+    wait_for(lambda: service.node.metric("sa_requests_total", kind="delete-membership"))
+    lab.forget_requests()
+    service.run("systemctl", "restart", "mcastd")
+    wait_for(lambda: service.show("NFileDescriptorStore") == "1")
+    for stream in streams:
+        stream.wait_for_protection("restored", "carried")
+        stream.wait_for_traffic()
+    assert [service.node.requests()[mgid].leaves for mgid in before] == [0, 0]

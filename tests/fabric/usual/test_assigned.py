@@ -199,7 +199,11 @@ def test_a_job_that_the_released_daemon_saved_opens(lab):
     lab.restart_sm()
     for node in nodes:
         node.wait_until_all(state="joined", generation=2)
-    assert owner.at_sa() == follower.at_sa() and all(m.startswith("ff15") for m in owner.at_sa())
+        node.wait_until_sa_agrees()
+        for group in groups:
+            assert node.wait_for_protection(group["mgid"], "carried")["mlid"] == group["mlid"]
+    wait_until_they_meet(owner, follower, generation=2)
+    assert all(group["mgid"].startswith("ff15") for group in owner.groups())
 
 
 def test_a_lost_hold_by_value_is_out_of_the_way_of_a_join_of_mgid_0(lab, node):

@@ -113,7 +113,8 @@ def test_without_umad_joins_work_and_doctor_says_what_is_lost(lab):
 
 
 def test_doctor_on_a_healthy_node_and_without_a_daemon(lab, node):
-    assert set(findings(node, "ok")) == {"port", "partition", "sa", "broadcast-group", "table"}
+    assert set(findings(node, "ok")) == {"port", "partition", "sa", "broadcast-group", "table",
+                                         "protection"}
     assert findings(node, "warning") == {}
     node.join("239.1.2.3")
     assert "10 Gb/s and the port at 40 Gb/s" in findings(node, "warning")["slow-group"]

@@ -60,11 +60,12 @@ def start_streams(pair):
     return streams
 
 
-def wait_for_revivals(pair, count):
+def wait_for_revivals(pair, noted, count):
     def all_are_back():
         for node in pair:
-            for group in node.protected().values():
-                assert group["rejoins"] >= count and group["state"] == "joined", group
+            for group in node.call("List", protected=True)["groups"]:
+                if (group["mgid"], group["mlid"]) in noted:
+                    assert group["rejoins"] >= count and group["state"] == "joined", group
         return True
     wait_for(all_are_back)
 
@@ -76,6 +77,7 @@ def test_unchanged_programs_outlast_ten_restarts_and_a_fail_over(lab, pair):
             node.wait_for_protection(user.mgid, "ready")
     wait_for(lambda: pair[0].protected()[streams["send-only"].mgid]["sendOnly"])
     assert pair[0].metric("sa_requests_total", kind="join") == 0
+    noted = {(mgid, group["mlid"]) for mgid, group in pair[0].protected().items()}
     for event in range(1, 12):
         if event < 10:
             lab.sm("restart")
@@ -83,7 +85,7 @@ def test_unchanged_programs_outlast_ten_restarts_and_a_fail_over(lab, pair):
             lab.start_standby()
         else:
             lab.sm("stop")
-        wait_for_revivals(pair, event)
+        wait_for_revivals(pair, noted, event)
         for stream in streams.values():
             stream.wait_for_traffic(2)
     mckey.check_all_arrive()
@@ -326,8 +328,7 @@ def test_a_held_group_that_gets_another_mlid_is_carried_for_its_programs(lab):
     stream.wait_for_protection("carried")
     stream.wait_for_traffic()
     stream.stop()
-    for node in pair:
-        node.wait_until_sa_agrees()
+    wait_for(lambda: programs_groups(lab) == {MGID})
 
 
 def test_an_mlid_can_be_pinned_and_revives_programs_after_an_incident(lab):
@@ -357,6 +358,7 @@ def test_an_mlid_can_be_pinned_and_revives_programs_after_an_incident(lab):
         stream.stop()
     for node in pair:
         node.ctl("leave", GROUP, streams[1].mgid)
+        wait_for(lambda: node.protected() == {})
         node.wait_until_sa_agrees()
 
 

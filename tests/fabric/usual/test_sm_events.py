@@ -184,7 +184,7 @@ def test_recovery_under_thirty_percent_loss(lab, node):
 
 
 def test_the_audit_repairs_a_silent_loss(lab):
-    node = lab[1].start("[daemon]\naudit-interval = 2\n")
+    node = lab[1].start("[daemon]\naudit-interval = 2\nprotect = no\n")
     idle = lab[3].start("[daemon]\naudit-interval = 1\n")
     node.join("239.1.2.0/28", "--space", "udp")
     node.join("239.1.3.1", "--send-only")
