@@ -237,6 +237,9 @@ uint16_t *member_log_mark(struct membership *member);
 
 /* When the core needs a census that includes QPs, whether or not a program has stirred. */
 usec core_census_time(const struct core *core);
+
+/* Some process has stirred, and a census will follow. */
+void core_expect_census(struct core *core);
 void core_set_census(struct core *core, uint32_t port_id, const struct census *census);
 
 /* Gives up every bearer, for a stop. */

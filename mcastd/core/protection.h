@@ -18,7 +18,6 @@ struct program {
 /* The programs of one port, and what they have done since the last census. */
 struct census {
 	usec began_at;
-	usec rest; /* the next one cannot come sooner */
 	const struct program *programs;
 	size_t count;
 	bool has_ids, has_ipoib_ids;

@@ -6,7 +6,8 @@
 #define GIVE_UP_AFTER (3 * SECOND)
 #define EAGER (150 * MS)
 #define VERY_EAGER (15 * MS)
-#define PROBE_MIN (10 * MS)
+#define PROBE_FIRST (35 * MS) /* an SM that is ending its sweep answers no sooner */
+#define PROBE_MIN (5 * MS)
 #define PROBE_GROWTH (5 * MS)
 #define PROBE_A_LID (MS / 4)
 #define EAGER_FOR (2 * SECOND)
@@ -37,10 +38,15 @@ static bool is_probe(const struct query *query)
 	return query->style == QUERY_PROBE || query->style == QUERY_PACED_PROBE;
 }
 
-/* In step with its LID, so that the whole fabric's copies grow only with the log of its size. */
+/*
+ * In step with its LID, so that the whole fabric's copies grow only with the log of its size. It
+ * has no jitter: packets are lost from the first member's Set, which rewrites the switches, to the
+ * last's.
+ */
 static usec probe_interval(const struct query *query)
 {
-	return clamp(query->port->facts.lid * PROBE_A_LID, PROBE_MIN, SECOND) +
+	return clamp(query->port->facts.lid * PROBE_A_LID,
+		     query->tries == 1 ? PROBE_FIRST : PROBE_MIN, SECOND) +
 	       query->tries * PROBE_GROWTH;
 }
 
@@ -54,7 +60,7 @@ static usec patience(struct core *core, const struct query *query)
 	else if (query->style == QUERY_VERY_EAGER && is_young)
 		usual = smaller(VERY_EAGER * query->tries, EAGER);
 	else if (is_probe(query) && is_young)
-		usual = probe_interval(query);
+		return probe_interval(query);
 	else if (query->style == QUERY_TABLE)
 		return larger(usual, TABLE_PATIENCE);
 	return core_jitter(core, usual);

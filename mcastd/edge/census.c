@@ -65,7 +65,6 @@ static void finish(struct census_taker *taker, int error)
 	taker->logged_error = error;
 	FOR_EACH_INFINIBAND_PORT(port, taker->core) {
 		struct census census = { .began_at = taker->began_at,
-					 .rest = rest,
 					 .saw_calls = taker->saw_calls,
 					 .umad_opened_at = taker->umad_opened_at,
 					 .error = port->device_index < 0 ? EPROTONOSUPPORT : error,
@@ -211,8 +210,10 @@ void census_request(struct census_taker *taker)
 
 static usec next_time(struct census_taker *taker)
 {
-	if (doorbell_has_rung(taker->doorbell))
+	if (doorbell_has_rung(taker->doorbell)) {
+		core_expect_census(taker->core);
 		taker->due_at = smaller(taker->due_at, taker->loop->now + AFTER_RING);
+	}
 	if (taker->bell_error)
 		taker->due_at = smaller(taker->due_at, taker->began_at + REST_MAX);
 	return larger(smaller(taker->due_at, core_census_time(taker->core)), taker->rested_at);

@@ -97,10 +97,10 @@ class Bench:
                 helpers.append(node.spawn(CARRY, stream.mlid))
                 helpers[-1].wait_for_output("started")
         lost = []
-        for _ in range(4):
+        for _ in range(2 * ROUNDS):
             began = time.monotonic()
             self.lab.sm("restart")
-            time.sleep(2.5)
+            time.sleep(1.5)
             numbers = [number for _, number in stream.datagrams(began)]
             assert stream.arrivals(time.monotonic() - 0.5), "the traffic did not come back"
             lost.append(numbers[-1] - numbers[0] + 1 - len(numbers))
@@ -114,7 +114,7 @@ class Bench:
     def loss(self) -> None:
         runs: dict[tuple[str, bool], list[int]] = {
             ("::", False): [], ("::", True): [], ("239.6.0.1", True): []}
-        for _ in range(min(ROUNDS, 4)):
+        for _ in range(LONG_ROUNDS):
             for case, lost in runs.items():
                 lost += self.lost_in_restarts(*case)
         base, *ours = runs.values()

@@ -13,7 +13,6 @@ static void take_census(void *subject, uint64_t unused)
 	struct node *node = subject;
 	struct program programs[SLOTS];
 	struct census census = { .began_at = now,
-				 .rest = CENSUS_REST,
 				 .programs = programs,
 				 .saw_calls = node->has_rung };
 
@@ -42,6 +41,8 @@ void census_plan(struct node *node)
 
 	if (when == NEVER || !node->settings.protects)
 		return;
+	if (node->has_rung)
+		core_expect_census(node->core);
 	when = larger(when, larger(now + 1, node->counted_at + CENSUS_REST));
 	if (node->census_at > now && node->census_at <= when)
 		return;

@@ -78,6 +78,7 @@ struct protector {
 	size_t excess;
 	struct group_record first_excess;
 	struct census census;
+	bool is_stirring; /* something has happened since that census */
 	usec oldest_program;
 	usec census_after; /* what follows a loss waits for a census that began no sooner */
 	usec silent_since, resume_at;

@@ -6,7 +6,7 @@
 
 /* A new program gets this long to join. */
 #define SETTLING (300 * MS)
-#define QUIET SECOND
+#define QUIET (600 * MS)
 #define CALM (5 * SECOND)
 
 /* Between queries while calls go on, and while programs keep coming. */
@@ -73,16 +73,16 @@ static usec routine_interval(const struct core *core, const struct protector *pr
 								    : ROUTINE_LAST);
 }
 
-static usec quiet_time(const struct protector *protector)
+static usec time_of_quiet(const struct protector *protector, usec since)
 {
-	return larger(QUIET, protector->census.rest + SETTLING);
+	return protector->is_stirring ? NEVER : since + QUIET;
 }
 
 /* A crowd of programs costs one query when the first arrives, and one when all have settled. */
 static usec time_for_news(const struct protector *protector)
 {
 	const struct noting *noting = &protector->noting;
-	usec when = noting->stirred_at + quiet_time(protector);
+	usec when = time_of_quiet(protector, noting->stirred_at);
 
 	if (noting->must_ask && noting->is_leading)
 		return noting->dirty_since;
@@ -171,7 +171,7 @@ void noting_run(struct core *core, struct port *port)
 		noting->asked_at = core->now;
 		ask(core, port, 0);
 	} else if (noting->needs_join_states && !noting->dirty_since &&
-		   core_is_due(core, larger(noting->asked_at + quiet_time(protector),
+		   core_is_due(core, larger(time_of_quiet(protector, noting->asked_at + SETTLING),
 					    time_of_credit(noting, BURST_FOR_CALLS)))) {
 		ask(core, port, JOIN_SEND_ONLY);
 	}

@@ -89,6 +89,7 @@ void protect_reconsider(struct core *core)
 		free((void *)port->protector->census.programs);
 		port->protector->census = (struct census){ 0 };
 		port->protector->census_after = 0;
+		port->protector->is_stirring = false;
 		await_census(core, port, 0);
 	}
 }
@@ -97,6 +98,14 @@ void core_stop_protecting(struct core *core)
 {
 	core->protection->is_stopping = true;
 	protect_reconsider(core);
+}
+
+void core_expect_census(struct core *core)
+{
+	struct port *port;
+
+	TAILQ_FOREACH(port, &core->ports, entry)
+		port->protector->is_stirring = true;
 }
 
 void core_set_census(struct core *core, uint32_t port_id, const struct census *census)
@@ -108,6 +117,7 @@ void core_set_census(struct core *core, uint32_t port_id, const struct census *c
 
 	if (!protector || !core_protects(core))
 		return;
+	protector->is_stirring = false;
 	is_first = !protector->census.began_at;
 	if (census->error) { /* what was known stands */
 		protector->census.error = census->error;

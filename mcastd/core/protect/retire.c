@@ -7,6 +7,9 @@
 #include "mcastd/core/protect/table.h"
 #include "mcastd/core/query.h"
 
+/* Other nodes' carriers come first too. */
+#define LEAD (30 * MS)
+
 #define COUNTER_OFFSET 10
 #define NEAR 1024
 
@@ -129,8 +132,11 @@ void retire_run(struct core *core, struct port *port)
 	    protector->counts[PROTECTION_READY] == protector->count)
 		return;
 	danger = first_in_danger(port);
-	if (!danger || revive_is_busy(core, port) ||
-	    !core_is_due(core, protector->retiring.due_at) ||
+	if (!danger || revive_is_busy(core, port))
+		return;
+	if (!protector->retiring.due_at)
+		protector->retiring.due_at = core->now + LEAD;
+	if (!core_is_due(core, protector->retiring.due_at) ||
 	    !core_is_due(core, pacer_next(&port->pacer, core->now)))
 		return;
 	request = scratch_request(port, danger);

@@ -202,8 +202,8 @@ def test_a_job_that_the_released_daemon_saved_opens(lab):
         node.wait_until_sa_agrees()
         for group in groups:
             assert node.wait_for_protection(group["mgid"], "carried")["mlid"] == group["mlid"]
-    wait_until_they_meet(owner, follower, generation=2)
-    assert all(group["mgid"].startswith("ff15") for group in owner.groups())
+    ours, theirs = ({group["mgid"] for group in node.groups()} for node in nodes)
+    assert ours == theirs and all(mgid.startswith("ff15") for mgid in ours)
 
 
 def test_a_lost_hold_by_value_is_out_of_the_way_of_a_join_of_mgid_0(lab, node):
