@@ -150,6 +150,7 @@ static void take_turn(struct parts *parts)
 	parts->loop.wake_at = NEVER;
 	parts->loop.turn++;
 	host_run(parts->host);
+	census_listen(parts->census);
 	loop_wake_at(&parts->loop, core_run(parts->core));
 	journal_run(parts->journal);
 	host_send(parts->host);

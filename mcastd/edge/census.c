@@ -210,13 +210,17 @@ void census_request(struct census_taker *taker)
 
 static usec next_time(struct census_taker *taker)
 {
-	if (doorbell_has_rung(taker->doorbell)) {
-		core_expect_census(taker->core);
+	if (doorbell_has_rung(taker->doorbell))
 		taker->due_at = smaller(taker->due_at, taker->loop->now + AFTER_RING);
-	}
 	if (taker->bell_error)
 		taker->due_at = smaller(taker->due_at, taker->began_at + REST_MAX);
 	return larger(smaller(taker->due_at, core_census_time(taker->core)), taker->rested_at);
+}
+
+void census_listen(struct census_taker *taker)
+{
+	if (taker->doorbell && doorbell_has_rung(taker->doorbell))
+		core_expect_census(taker->core);
 }
 
 void census_run(struct census_taker *taker)

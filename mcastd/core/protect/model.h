@@ -45,6 +45,7 @@ struct protection {
 	bool claims_full;
 	bool was_misplaced; /* another group has just been found on its MLID */
 	bool has_other_mlid; /* the SA has just answered so for the group itself */
+	bool has_probed, probe_was_granted; /* with a Set of the group itself, from memory */
 	bool avoids_claims; /* one has failed since the loss */
 	bool is_pinned, is_retired;
 };

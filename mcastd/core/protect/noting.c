@@ -7,6 +7,9 @@
 /* A new program gets this long to join. */
 #define SETTLING (300 * MS)
 #define QUIET (600 * MS)
+#define QUIET_FOR_CROWD SECOND
+#define CROWD 4
+#define QUIET_FOR_JOIN_STATES (2 * SECOND)
 #define CALM (5 * SECOND)
 
 /* Between queries while calls go on, and while programs keep coming. */
@@ -75,7 +78,9 @@ static usec routine_interval(const struct core *core, const struct protector *pr
 
 static usec time_of_quiet(const struct protector *protector, usec since)
 {
-	return protector->is_stirring ? NEVER : since + QUIET;
+	if (protector->is_stirring)
+		return NEVER;
+	return since + (protector->census.count >= CROWD ? QUIET_FOR_CROWD : QUIET);
 }
 
 /* A crowd of programs costs one query when the first arrives, and one when all have settled. */
@@ -171,7 +176,8 @@ void noting_run(struct core *core, struct port *port)
 		noting->asked_at = core->now;
 		ask(core, port, 0);
 	} else if (noting->needs_join_states && !noting->dirty_since &&
-		   core_is_due(core, larger(time_of_quiet(protector, noting->asked_at + SETTLING),
+		   core_is_due(core, larger(time_of_quiet(protector,
+							  noting->asked_at + QUIET_FOR_JOIN_STATES),
 					    time_of_credit(noting, BURST_FOR_CALLS)))) {
 		ask(core, port, JOIN_SEND_ONLY);
 	}

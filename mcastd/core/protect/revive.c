@@ -1,6 +1,7 @@
 #include "mcastd/core/protect/revive.h"
 
 #include "mcastd/core/member/apply.h"
+#include "mcastd/core/member/table.h"
 #include "mcastd/core/places.h"
 #include "mcastd/core/protect/bearer.h"
 #include "mcastd/core/protect/table.h"
@@ -83,6 +84,7 @@ void revive_begin(struct core *core, struct protection *protection)
 	query_cancel(protection->query);
 	protection->query = NULL;
 	protection->attempts = 0;
+	protection->has_probed = protection->probe_was_granted = false;
 	protection->has_other_mlid = protection->avoids_claims = protection->is_retired = false;
 	/* A carrier would take the MLID from a group that others are about to restore. */
 	if (protection->member && (is_own_bearer(protection) || serves_ip_itself(&kept->bearer)))
@@ -182,6 +184,13 @@ static void follow_claim(struct core *core, struct protection *protection)
 	if (is_misplaced || has_failed(member)) {
 		bool was_own = !protection->was_misplaced;
 
+		/* The partition has changed so that no program can be in what the probe made. */
+		if (protection->probe_was_granted && member->state.set == SET_REFUSED)
+			remnant_add(core, protection->port, &kept->bearer,
+				    member_join_state(member));
+		query_cancel(protection->query);
+		protection->query = NULL;
+		protection->probe_was_granted = false;
 		protection->avoids_claims |= !is_misplaced;
 		protection->has_other_mlid = was_own && is_misplaced;
 		try_later(core, protection, was_own ? PHASE_CARRY : PHASE_LOOK, SETBACK_REFUSED);
@@ -279,6 +288,9 @@ static void take_answer(struct core *core, struct protection *protection,
 	bool is_on_tree = record && record->mlid == protection->kept.group.mlid;
 
 	switch (protection->phase) {
+	case PHASE_CLAIM:
+		protection->probe_was_granted = record;
+		break;
 	case PHASE_CARRY:
 		take_carrier(core, protection, reply);
 		break;
@@ -343,6 +355,11 @@ static struct sa_request request_of(const struct protection *protection)
 	const struct stored_protection *kept = &protection->kept;
 
 	switch (protection->phase) {
+	case PHASE_CLAIM:
+		return (struct sa_request){ .operation = SA_SET_MEMBERSHIP,
+					    .join_state = member_join_state(protection->member),
+					    .space = SPACE_UDP,
+					    .group = kept->group };
 	case PHASE_CARRY:
 		return carrier_request(protection);
 	case PHASE_LOOK:
@@ -402,12 +419,31 @@ static bool has_request(const struct protection *protection)
 	return protection->phase >= PHASE_CARRY && protection->phase <= PHASE_CLEAR;
 }
 
+/*
+ * The membership's own Set waits for the broadcast group's record. One from memory is sooner, but
+ * in the ipoib space an old rate or MTU would lock IPoIB out.
+ */
+static void probe_with_claim(struct core *core, struct protection *protection)
+{
+	if (protection->port->heard_at || protection->port->protector->silent_since ||
+	    protection->has_probed || !is_own_bearer(protection) ||
+	    protection->kept.space != SPACE_UDP || protection->member->state.kernel ||
+	    !port_can_ask(protection->port) || !may_send(core, protection) ||
+	    !member_write(core, protection->member))
+		return;
+	protection->has_probed = true;
+	member_apply(core, protection->member, EVENT_MAY_BE_LISTED);
+	send_request(core, protection);
+}
+
 static void advance(struct core *core, struct protection *protection)
 {
 	enum setback obstacle;
 
 	if (protection->phase == PHASE_CLAIM)
 		follow_claim(core, protection);
+	if (protection->phase == PHASE_CLAIM)
+		probe_with_claim(core, protection);
 	if (protection->phase == PHASE_STAND &&
 	    protection->kept.bearer_join_state == JOIN_NON_MEMBER &&
 	    core_is_due(core, protection->due_at))

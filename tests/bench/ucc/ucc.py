@@ -9,8 +9,9 @@ from statistics import median
 
 from harness import Lab, Program, wait_for
 
-RESTARTS = int(os.environ.get("BENCH_ROUNDS", 4))
-SECONDS_BEFORE, SECONDS_AFTER = 5, 8
+RESTARTS = int(os.environ.get("BENCH_ROUNDS", 3))
+SAMPLE = 5  # seconds
+PATIENCE = {False: 10, True: 120}  # seconds to wait for the rate, without and with the daemon
 TIMEOUTS: list[dict[str, str]] = [{"UCC_TL_MLX5_MCAST_TIMEOUT": "10000"}, {}]
 
 # The lab's adapters take neither inline sends nor UCC's 4,096 receives in one call.
@@ -44,7 +45,7 @@ class Job:
         return [(int(second), int(count), float(wait)) for second, count, wait in rows]
 
     def run_for(self, seconds: int) -> list[int]:
-        first = int(time.monotonic()) + 1
+        first = int(time.monotonic())
         wait_for(lambda: self.seconds()[-1][0] >= first + seconds - 1, "the job's report")
         return [count for second, count, _ in self.seconds() if first <= second < first + seconds]
 
@@ -54,14 +55,19 @@ def measure(lab: Lab, prefix: str, has_daemon: bool, settings: dict[str, str]) -
     for node in lab.nodes[1:4] if has_daemon else []:
         node.start()
     job = Job(lab, prefix, settings)
-    before, after = job.run_for(SECONDS_BEFORE), []
-    began = time.monotonic()
+    before = median(job.run_for(SAMPLE))
+    began, after, slumps = time.monotonic(), [], []
     for _ in range(RESTARTS if has_daemon else 1):
         lab.sm("restart")
-        after += job.run_for(SECONDS_AFTER)[1:]
+        counts = job.run_for(SAMPLE)
+        while min(counts[-SAMPLE + 1:]) < before / 10 and len(counts) < PATIENCE[has_daemon]:
+            counts += job.run_for(SAMPLE)
+        after += counts[-SAMPLE + 1:]
+        slumps.append("never" if counts[-1] < before / 10
+                      else f"{sum(count < before / 10 for count in counts)} s")
     stall = max(wait for second, _, wait in job.seconds() if second >= int(began))
     print(f"{'10 ms' if settings else 'default':<9}{'yes' if has_daemon else 'no':<8}"
-          f"{median(before):>7.0f}{median(after):>8.0f}{min(after):>8}{stall:>10.2f} s", flush=True)
+          f"{before:>7.0f}{median(after):>8.0f}{stall:>13.2f} s  {', '.join(slumps)}", flush=True)
     for rank in job.ranks:
         rank.stop()
     for node in job.nodes if has_daemon else []:
@@ -70,8 +76,9 @@ def measure(lab: Lab, prefix: str, has_daemon: bool, settings: dict[str, str]) -
 
 def main() -> None:
     lab = Lab()
-    print("Broadcasts a second: medians before and after SM restarts, and the worst second after.\n"
-          "timeout  daemon   before   after   worst  longest stall")
+    print("Broadcasts a second before and after SM restarts; the longest wait for one; for each\n"
+          "restart, how long it took until the rate was above a tenth again.\n"
+          "timeout  daemon   before   after  longest stall  recovery")
     for settings in TIMEOUTS:
         for has_daemon in False, True:
             measure(lab, sys.argv[1], has_daemon, settings)

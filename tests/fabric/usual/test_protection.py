@@ -412,3 +412,12 @@ def test_ip_sockets_and_connected_programs_cost_the_sa_nothing(lab, node):
     wait_for(lambda: node.metric("port_resets_total") and node.at_sa())
     assert node.metric("sa_requests_total") == node.metric("sa_requests_total",
                                                            kind="list-memberships") <= 3
+
+
+def test_a_group_that_was_made_from_memory_with_an_old_sl_is_deleted(lab, pair):
+    stream, = ready(lab, pair, GROUP)
+    lab.partitions("Default=0x7fff, ipoib, sl=1 : ALL=full;")
+    lab.restart_sm()
+    stream.wait_for_protection("restored", "carried")
+    stream.wait_for_traffic()
+    lab[3].hold(GROUP, rejoin=True)
