@@ -59,6 +59,7 @@ struct noting {
 	usec stirred_at,
 		changed_at; /* the last sign of any kind, and of a program coming or going */
 	usec asked_at, routine_at, paid_at;
+	usec called_at, join_states_read_at; /* the last call to rdma_cm; the send-only query */
 	bool is_leading; /* the first sign of a program after a calm */
 	bool must_ask; /* whether or not there are programs */
 	bool needs_join_states, saw_broadcast, is_unanswered;

@@ -60,6 +60,8 @@ void noting_take_census(struct core *core, struct port *port, bool is_first)
 
 	if (!census->count)
 		return;
+	if (census->saw_calls && census->has_ids)
+		noting->called_at = core->now;
 	if (census->gained_ids || (census->gained_qps && (is_first || umad_is_recent)) ||
 	    (census->lost_some && has_groups))
 		stir(core, noting, true);
@@ -130,6 +132,7 @@ static void take_reply(struct core *core, const struct query *query, const struc
 	if (noting->is_unanswered)
 		return;
 	if (query->request.join_state) {
+		noting->join_states_read_at = query->sent_at[0];
 		listing_take_send_only(core, query->port, reply);
 		return;
 	}

@@ -62,6 +62,12 @@ void protect_close_port(struct port *port)
 	free(port->protector);
 }
 
+/* An open of umad alone is no sign: a new SM on this node makes one just before the loss. */
+static bool may_have_new_receiver(const struct noting *noting)
+{
+	return larger(noting->changed_at, noting->called_at) > noting->join_states_read_at;
+}
+
 void protect_reset(struct core *core, struct port *port)
 {
 	struct protector *protector = port->protector;
@@ -71,9 +77,7 @@ void protect_reset(struct core *core, struct port *port)
 	protector->retiring = (struct retiring){ 0 };
 	protector->noting.saw_broadcast = protector->noting.is_unanswered = false;
 	TAILQ_FOREACH(protection, &protector->protections, entry) {
-		/* A receiver may have joined since the SA was last asked. */
-		protection->kept.send_only &=
-			!protector->noting.needs_join_states && !protector->noting.dirty_since;
+		protection->kept.send_only &= !may_have_new_receiver(&protector->noting);
 		revive_begin(core, protection);
 	}
 	protector->noting.needs_join_states = false;

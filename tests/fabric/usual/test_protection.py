@@ -75,7 +75,6 @@ def test_unchanged_programs_outlast_ten_restarts_and_a_fail_over(lab, pair):
     for user in *streams.values(), mckey, perftest:
         for node in pair:
             node.wait_for_protection(user.mgid, "ready")
-    wait_for(lambda: pair[0].protected()[streams["send-only"].mgid]["sendOnly"])
     assert pair[0].metric("sa_requests_total", kind="join") == 0
     noted = {(mgid, group["mlid"]) for mgid, group in pair[0].protected().items()}
     for event in range(1, 12):
@@ -95,13 +94,26 @@ def test_unchanged_programs_outlast_ten_restarts_and_a_fail_over(lab, pair):
     for kind in "udp", "ipoib", "send-only", "child":
         streams[kind].wait_for_protection("restored")
         assert at_sa[streams[kind].mgid]["mlid"] == streams[kind].mlid
-    assert at_sa[streams["send-only"].mgid]["JoinState"] == "0x8"
     streams["assigned"].wait_for_protection("carried")
     made = at_sa[carrier(streams["assigned"].mlid)]
     assert (made["mlid"], made["mtu"], made["rate"]) == (streams["assigned"].mlid, "0x84", "0x83")
     assert carrier(streams["child assigned"].mlid, "8010") in at_sa
     assert pair[0].groups() == []
     assert pair[0].metric("groups") == pair[0].metric("rejoins_total") == 0
+
+
+def test_a_send_only_member_is_restored_as_one_unless_a_receiver_has_come(lab, pair):
+    stream, = ready(lab, pair, GROUP, send_only=True)
+    wait_for(lambda: pair[0].protected()[MGID]["sendOnly"])
+    lab.sm("restart")
+    stream.wait_for_protection("restored")
+    assert [node.members()[MGID]["JoinState"] for node in pair] == ["0x8", "0x1"]
+
+    reverse = Stream(*reversed(pair), GROUP)
+    reverse.wait_for_traffic(2)
+    lab.sm("restart")
+    wait_for_revivals(pair, {(MGID, stream.mlid)}, 2)
+    reverse.wait_for_traffic(2)
 
 
 def test_without_protection_they_all_stop(lab):
