@@ -7,6 +7,7 @@
 #define PKEY_DEFAULT 0xffff
 #define MLID_FIRST 0xc000
 #define MLID_LAST 0xfffe
+#define MLID_COUNT (MLID_LAST - MLID_FIRST + 1U)
 #define SCOPE_LINK 2
 #define SCOPE_SITE 5
 #define UDP_QKEY 0x01234567U

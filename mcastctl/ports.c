@@ -15,6 +15,31 @@ static void add_port(struct table *table, const json_t *port, const json_t *part
 	table_add_fields(table, partition, "interfaces");
 }
 
+static void print_traits(const json_t *port)
+{
+	const json_t *sa = json_object_get(port, "sa");
+	static const char *const traits[][3] = {
+		{ "grantsMlid", "grants MLIDs", "does not grant MLIDs" },
+		{ "honoursScope", "honours scopes", "ignores scopes" },
+		{ "answersTables", "answers tables", "does not answer tables" },
+		{ "bypassed", "answers only the kernel", NULL },
+	};
+	char text[200] = "";
+
+	for (size_t i = 0; i < COUNT_OF(traits); i++) {
+		const json_t *value = json_object_get(sa, traits[i][0]);
+		const char *phrase = traits[i][json_is_true(value) ? 1 : 2];
+
+		if (json_is_boolean(value) && phrase)
+			text_append(text, sizeof(text), "%s%s", *text ? ", " : "", phrase);
+	}
+	if (json_is_integer(json_object_get(sa, "groupLimit")))
+		text_append(text, sizeof(text), "%slimits the daemon to %s groups",
+			    *text ? ", " : "", show(sa, "groupLimit"));
+	if (*text)
+		print_note("the SA of %s:%s %s", show(port, "device"), show(port, "port"), text);
+}
+
 int verb_ports(struct invocation *call)
 {
 	int status = report(call, ask(call, "Ports", NULL));
@@ -40,5 +65,7 @@ int verb_ports(struct invocation *call)
 			add_port(&table, port, json_array_get(partitions, j));
 	}
 	table_end(&table);
+	json_array_foreach(ports, i, port)
+		print_traits(port);
 	return MCAST_OK;
 }

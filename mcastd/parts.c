@@ -82,6 +82,8 @@ static void note(void *context, enum note kind, const char *text)
 	(void)context;
 	if (kind == NOTE_ILLEGAL_STATE)
 		log_error("%s; please report this bug", text);
+	else if (kind == NOTE_WARNING)
+		log_warning("%s", text);
 	else
 		log_debug("%s", text);
 }

@@ -38,13 +38,13 @@ static void log_change(const struct protection_view *view)
 	text_append(subject, sizeof(subject), "%s:%u: %s with MLID 0x%04x%s", view->device,
 		    view->port_number, gid_format(&view->group.mgid).text, view->group.mlid,
 		    programs);
-	if (view->state == PROTECTION_READY)
+	if (view->shown == PROTECTION_READY)
 		log_debug("%s is protected", subject);
-	else if (view->state == PROTECTION_RESTORED)
+	else if (view->shown == PROTECTION_RESTORED)
 		log_info("%s is restored", subject);
-	else if (view->state == PROTECTION_CARRIED)
+	else if (view->shown == PROTECTION_CARRIED)
 		log_info("%s is carried by %s", subject, gid_format(&view->carrier).text);
-	else if (view->state == PROTECTION_LOST)
+	else if (view->shown == PROTECTION_LOST)
 		log_warning("%s is lost (%s): %s", subject, view->reason, view->detail);
 	else
 		log_info("%s is no longer needed", subject);
@@ -52,17 +52,17 @@ static void log_change(const struct protection_view *view)
 
 static void note(struct protection_log *log, const struct protection_view *view)
 {
-	if ((view->state == PROTECTION_LOST && !view->reason) ||
-	    (view->state == PROTECTION_ENDED && view->cutoff == NEVER))
+	if ((view->shown == PROTECTION_LOST && !view->reason) ||
+	    (view->shown == PROTECTION_ENDED && view->cutoff == NEVER))
 		return;
-	if (view->state != PROTECTION_READY && log->loop->now >= log->period_ends_at) {
+	if (view->shown != PROTECTION_READY && log->loop->now >= log->period_ends_at) {
 		log->period_ends_at = log->loop->now + PERIOD;
 		log->lines = 0;
 	}
-	if (view->state == PROTECTION_READY || log->lines++ < LINES_MAX)
+	if (view->shown == PROTECTION_READY || log->lines++ < LINES_MAX)
 		log_change(view);
 	else
-		log->counted[view->state]++;
+		log->counted[view->shown]++;
 }
 
 static void log_counted(struct protection_log *log)

@@ -1,26 +1,5 @@
 #include "mcastd/api/checkup.h"
 
-#include <stdarg.h>
-#include <stdio.h>
-
-#define MLID_COUNT (MLID_LAST - MLID_FIRST + 1U)
-#define NEARLY_FULL_PERCENT 80
-
-void finding_add(json_t *findings, enum level level, const char *subject, const char *code,
-		 const char *format, ...)
-{
-	static const char *const levels[] = { "ok", "warning", "fault" };
-	char raw[1024], safe[1024];
-	va_list arguments;
-
-	va_start(arguments, format);
-	vsnprintf(raw, sizeof(raw), format, arguments);
-	va_end(arguments);
-	json_array_append_new(findings, json_pack("{s:s, s:s, s:s, s:s}", "level", levels[level],
-						  "subject", subject, "code", code, "detail",
-						  text_escape(raw, safe, sizeof(safe))));
-}
-
 static void check_partition(json_t *findings, const struct interface_view *interface)
 {
 	const char *name = interface->link->name;
@@ -88,7 +67,8 @@ static void check_joined(json_t *findings, const struct core *core,
 			    "every port allows",
 			    gid_format(&slow.view.mgid).text, rate_gbps(slow.view.attachment.rate),
 			    interface->port->rate, slow.count, plural(slow.count));
-	if (moved.count && core_settings(core)->mlid_mode != MLID_OFF)
+	if (moved.count && core_settings(core)->mlid_mode != MLID_OFF &&
+	    port_traits(core, interface->port->id).grants_mlid != ANSWER_NO)
 		finding_add(findings, LEVEL_WARNING, name, "mlids-not-kept",
 			    "%zu group%s, such as %s, got a new MLID at the last re-join: another "
 			    "program or "
@@ -102,40 +82,6 @@ static void check_joined(json_t *findings, const struct core *core,
 			member_title(controlled.first).text, controlled.view.attachment.qkey);
 }
 
-static void check_table(json_t *findings, const struct core *core,
-			const struct interface_view *interface, const struct survey_result *answers)
-{
-	unsigned capacity = answers->mlid_capacity
-				    ? (unsigned)smaller(answers->mlid_capacity, MLID_COUNT)
-				    : MLID_COUNT;
-	const struct settings *settings = core_settings(core);
-	const char *name = interface->link->name;
-	size_t used, needed;
-
-	if (!answers->table) {
-		finding_add(findings, LEVEL_WARNING, name, "table-unread",
-			    "the SA's list of groups did not arrive in time");
-		return;
-	}
-	used = answers->table->count;
-	if (used * 100 >= (size_t)capacity * NEARLY_FULL_PERCENT)
-		finding_add(findings, LEVEL_WARNING, name, "table-nearly-full",
-			    "this port sees %zu groups, and the switches hold %u: see 'mcastctl "
-			    "fabric'",
-			    used, capacity);
-	else
-		finding_add(findings, LEVEL_OK, name, "table",
-			    "this port sees %zu groups, and the switches hold %u", used, capacity);
-	needed = settings->mlid_mode == MLID_RANGE ? settings->mlid_last - MLID_FIRST + 1U
-						   : smaller(2 * used + 512, MLID_COUNT);
-	if (settings->mlid_mode != MLID_OFF && needed > capacity)
-		finding_add(findings, LEVEL_WARNING, name, "mlids-not-kept",
-			    "MLIDs are chosen up to 0x%04zx, but the switches' tables end at "
-			    "0x%04x: set a "
-			    "lower range with 'mlid ='",
-			    MLID_FIRST + needed - 1, MLID_FIRST + capacity - 1);
-}
-
 static bool check_sa(json_t *findings, const struct core *core,
 		     const struct interface_view *interface, const struct survey_result *answers,
 		     enum level broken)
@@ -144,6 +90,11 @@ static bool check_sa(json_t *findings, const struct core *core,
 	const struct verdict *verdict = &answers->broadcast_verdict;
 	const char *name = interface->link->name;
 
+	if (verdict->reason && port_traits(core, interface->port->id).is_bypassed)
+		finding_add(
+			findings, LEVEL_WARNING, name, "sa-bypassed",
+			"the SA does not answer the daemon, although IPoIB has joined: joins go "
+			"through rdma_cm alone, and MLIDs are not kept");
 	if (verdict->reason) {
 		finding_add(findings, broken, name, reason_name(verdict->reason), "%s",
 			    verdict->detail);
@@ -161,7 +112,8 @@ static bool check_sa(json_t *findings, const struct core *core,
 			"the partition's Q_Key 0x%08x is a controlled one: a verbs program needs "
 			"CAP_NET_RAW to use its ipoib groups",
 			broadcast->qkey);
-	check_table(findings, core, interface, answers);
+	if (answers->speaks_for_port)
+		checkup_sa(findings, core, answers);
 	return true;
 }
 

@@ -12,7 +12,7 @@ static void check_lost(json_t *findings, struct core *core, const struct port_fa
 	while ((protection = protection_cursor_take(core, cursor))) {
 		struct protection_view view = protection_view(core, protection);
 
-		if (view.state != PROTECTION_LOST || view.port_number != port->number ||
+		if (view.shown != PROTECTION_LOST || view.port_number != port->number ||
 		    strcmp(view.device, port->device) != 0)
 			continue;
 		finding_add(

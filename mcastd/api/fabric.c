@@ -61,6 +61,9 @@ static bool take_table(struct call *call)
 		port = core_next_port(call->core, port);
 	if (!port)
 		return call_fail(call, "port-down", "the adapter has gone");
+	if (fetch(call) != TABLE_READY &&
+	    port_traits(call->core, port->id).answers_tables == ANSWER_NO)
+		return call_fail(call, "refused", "%s", diagnose_no_tables().detail);
 	if (fetch(call) != TABLE_READY)
 		return call_fail(call, "sa-timeout", "%s", diagnose_silence(port).detail);
 	if (tables_kept >= TABLES_KEPT_MAX && !call->caller->is_privileged)

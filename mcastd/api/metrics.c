@@ -2,12 +2,19 @@
 #include "mcastd/api/methods.h"
 
 static const char *const operation_names[SA_OPERATION_COUNT] = {
-	[SA_GET_GROUP] = "get-group",		[SA_GET_MEMBERSHIP] = "get-membership",
-	[SA_LIST_GROUPS] = "list-groups",	[SA_LIST_MEMBERSHIPS] = "list-memberships",
-	[SA_SET_MEMBERSHIP] = "set-membership", [SA_DELETE_MEMBERSHIP] = "delete-membership",
-	[SA_LIST_SERVICES] = "list-services",	[SA_SET_SERVICE] = "set-service",
-	[SA_DELETE_SERVICE] = "delete-service", [SA_LIST_SWITCHES] = "list-switches",
+	[SA_GET_GROUP] = "get-group",
+	[SA_GET_MEMBERSHIP] = "get-membership",
+	[SA_LIST_GROUPS] = "list-groups",
+	[SA_LIST_MEMBERSHIPS] = "list-memberships",
+	[SA_SET_MEMBERSHIP] = "set-membership",
+	[SA_DELETE_MEMBERSHIP] = "delete-membership",
+	[SA_LIST_SERVICES] = "list-services",
+	[SA_SET_SERVICE] = "set-service",
+	[SA_DELETE_SERVICE] = "delete-service",
+	[SA_GET_SWITCH] = "list-switches",
 	[SA_JOIN_EXISTING] = "join-existing",
+	[SA_GET_SERVICE] = "get-service",
+	[SA_GET_LINK] = "get-link",
 };
 
 /* Returns the array for its samples. */
@@ -105,6 +112,35 @@ static void add_protection(json_t *metrics, const struct core *core)
 		   "", NULL, (double)total.excess);
 }
 
+static void add_trait(json_t *samples, const struct port_facts *port, const char *trait,
+		      enum answer answer)
+{
+	if (answer != ANSWER_UNKNOWN)
+		add_sample(samples, "",
+			   json_pack("{s:o, s:s}", "port",
+				     json_sprintf("%s:%u", port->device, port->number), "trait",
+				     trait),
+			   answer == ANSWER_YES);
+}
+
+static void add_traits(json_t *metrics, const struct core *core)
+{
+	json_t *samples =
+		add_metric(metrics, "sa_trait", "gauge",
+			   "What each port has found its SA to do; absent until it is known.");
+
+	for (const struct port_facts *port = NULL; (port = core_next_port(core, port));) {
+		struct sa_traits traits = port_traits(core, port->id);
+
+		add_trait(samples, port, "grants-mlid", traits.grants_mlid);
+		add_trait(samples, port, "honours-scope", traits.honours_scope);
+		add_trait(samples, port, "answers-tables", traits.answers_tables);
+		add_trait(samples, port, "limits-groups",
+			  traits.group_limit ? ANSWER_YES : ANSWER_UNKNOWN);
+		add_trait(samples, port, "bypassed", traits.is_bypassed ? ANSWER_YES : ANSWER_NO);
+	}
+}
+
 void method_metrics(struct call *call)
 {
 	const struct counters *counters = core_counters(call->core);
@@ -112,6 +148,7 @@ void method_metrics(struct call *call)
 
 	add_groups(metrics, counters);
 	add_protection(metrics, call->core);
+	add_traits(metrics, call->core);
 	add_counter(metrics, "rejoins_total", counters->rejoins,
 		    "Memberships regained after a loss.");
 	add_counter(metrics, "mlid_changes_total", counters->mlid_changes,

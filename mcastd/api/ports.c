@@ -24,6 +24,25 @@ static json_t *partition_json(const struct core *core, const struct port_facts *
 			 partition.both, "interfaces", interfaces_json(core, port, pkey));
 }
 
+static json_t *answer_json(enum answer answer)
+{
+	return answer == ANSWER_UNKNOWN ? json_null() : json_boolean(answer == ANSWER_YES);
+}
+
+static json_t *sa_json(const struct core *core, const struct port_facts *port)
+{
+	struct sa_traits traits = port_traits(core, port->id);
+
+	if (port->is_roce)
+		return json_null();
+	return json_pack("{s:o, s:o, s:o, s:o?, s:b}", "grantsMlid",
+			 answer_json(traits.grants_mlid), "honoursScope",
+			 answer_json(traits.honours_scope), "answersTables",
+			 answer_json(traits.answers_tables), "groupLimit",
+			 traits.group_limit ? json_integer(traits.group_limit) : NULL, "bypassed",
+			 traits.is_bypassed);
+}
+
 static json_t *port_json(const struct core *core, const struct port_facts *port)
 {
 	static const char *const states[] = {
@@ -44,14 +63,14 @@ static json_t *port_json(const struct core *core, const struct port_facts *port)
 		json_array_append_new(partitions,
 				      partition_json(core, port, PKEY_DEFAULT,
 						     (struct partition){ .full = true }));
-	return json_pack("{s:s, s:i, s:s, s:s, s:s, s:o?, s:o?, s:f, s:i, s:i, s:b, s:o}", "device",
-			 port->device, "port", port->number, "linkLayer",
+	return json_pack("{s:s, s:i, s:s, s:s, s:s, s:o?, s:o?, s:f, s:i, s:i, s:b, s:o, s:o}",
+			 "device", port->device, "port", port->number, "linkLayer",
 			 port->is_roce ? "roce" : "infiniband", "state", states[port->state], "gid",
 			 gid_format(&port->gid).text, "lid",
 			 has_lids ? json_integer(port->lid) : NULL, "smLid",
 			 has_lids ? json_integer(port->sm_lid) : NULL, "rate", port->rate, "lanes",
 			 port->lanes, "mtu", port->mtu, "umad", !port->is_roce && !port->umad_error,
-			 "partitions", partitions);
+			 "partitions", partitions, "sa", sa_json(core, port));
 }
 
 void method_ports(struct call *call)

@@ -34,9 +34,9 @@ static void add_programs(struct json_out *out, const struct protection_view *vie
 
 static const char *state_of(const struct protection_view *view)
 {
-	if (view->state == PROTECTION_LOST)
+	if (view->shown == PROTECTION_LOST)
 		return state_name(view->reason ? STATE_LOST : STATE_JOINING);
-	return state_name(view->state == PROTECTION_ENDED ? STATE_LEFT : STATE_JOINED);
+	return state_name(view->shown == PROTECTION_ENDED ? STATE_LEFT : STATE_JOINED);
 }
 
 static void add_record(struct json_out *out, const struct protection_view *view)
@@ -79,7 +79,7 @@ static void add_group(struct json_out *out, const struct protection_view *view)
 		json_out_decimal(out, "lastOutage", view->outage_ms, 3);
 	else
 		json_out_null(out, "lastOutage");
-	json_out_text(out, "protection", protection_name(view->state));
+	json_out_text(out, "protection", protection_name(view->shown));
 	json_out_text(out, "carrier",
 		      gid_is_zero(&view->carrier) ? NULL : gid_format(&view->carrier).text);
 	json_out_flag(out, "pinned", view->is_pinned);

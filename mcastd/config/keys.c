@@ -77,6 +77,11 @@ static bool read_quota(struct target target, const char *value, struct cause *ca
 	return read_number(value, RANGE_MAX, &target.config->max_groups_per_user, cause);
 }
 
+static bool read_port_limit(struct target target, const char *value, struct cause *cause)
+{
+	return read_number(value, MLID_COUNT, &target.config->settings.max_groups_per_port, cause);
+}
+
 static bool read_allow_group(struct target target, const char *value, struct cause *cause)
 {
 	const struct group *entry = getgrnam(value);
@@ -167,6 +172,7 @@ const struct key keys[KEY_COUNT] = {
 	{ "mlid", SECTION_DAEMON, false, read_mlid },
 	{ "audit-interval", SECTION_DAEMON, false, read_audit_interval },
 	{ "max-groups-per-user", SECTION_DAEMON, false, read_quota },
+	{ "max-groups-per-port", SECTION_DAEMON, false, read_port_limit },
 	{ "allow-group", SECTION_DAEMON, false, read_allow_group },
 	{ "answer-probes", SECTION_DAEMON, false, read_answer_probes },
 	{ "log-level", SECTION_DAEMON, false, read_log_level },
@@ -194,7 +200,7 @@ static bool is_spelling_of(const char *written, const char *name)
 const struct key *key_find(const char *name, enum section_kind section, struct cause *cause)
 {
 	const char *here = section == SECTION_DAEMON ? "[daemon]" : "[group NAME]";
-	char known[160] = "";
+	char known[200] = "";
 	bool elsewhere = false;
 
 	for (const struct key *key = keys; key < keys + KEY_COUNT; key++) {

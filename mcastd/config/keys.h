@@ -19,7 +19,7 @@ struct key {
 		     struct cause *cause); /* NULL: include */
 };
 
-#define KEY_COUNT 18
+#define KEY_COUNT 19
 extern const struct key keys[KEY_COUNT];
 
 /* In any letter case, with - or _ between words. */

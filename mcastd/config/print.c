@@ -49,6 +49,8 @@ void config_print(const struct config *config, FILE *out)
 	print_text(out, "allow-group", config->allow_group);
 	fprintf(out, "answer-probes = %s\n", yes_or_no(config->answer_probes));
 	/* Only if they are set, so that nodes with release 0.1.0 can read the output. */
+	if (settings->max_groups_per_port)
+		fprintf(out, "max-groups-per-port = %u\n", settings->max_groups_per_port);
 	if (!settings->protects)
 		print_text(out, "protect", "no");
 	if (config->log_level != LOG_LEVEL_INFO)

@@ -29,7 +29,7 @@ struct process {
 	void *edge;
 };
 
-enum note { NOTE_TRANSITION, NOTE_ILLEGAL_STATE };
+enum note { NOTE_TRANSITION, NOTE_WARNING, NOTE_ILLEGAL_STATE };
 
 /* EDGE is a place where the edge may keep what it has for that interface. */
 struct core_actions {
@@ -193,6 +193,7 @@ const struct membership *core_next_membership(const struct core *core,
 const struct holder *core_next_holder(const struct core *core, const struct holder *after);
 const struct holder *core_find_holder(const struct core *core, const struct identity *who);
 
+struct sa_traits port_traits(const struct core *core, uint32_t port_id);
 struct interface_view interface_view(const struct interface *interface);
 struct member_view member_view(const struct membership *member);
 struct hold_view hold_view(const struct hold *hold);
@@ -284,8 +285,9 @@ struct survey_result {
 	const struct interface *interface;
 	struct verdict broadcast_verdict;
 	struct group_record broadcast;
-	const struct sa_table *table; /* NULL if it could not be read */
-	unsigned mlid_capacity; /* of the smallest switch; 0 if not known */
+	bool speaks_for_port; /* the next two are known */
+	bool is_nearly_full;
+	size_t mlids_needed; /* for those that new groups are given */
 	int probe_error;
 };
 

@@ -54,6 +54,13 @@ struct verdict diagnose_silence(const struct port_facts *port)
 			  port->sm_lid, port->device, port->number);
 }
 
+struct verdict diagnose_no_tables(void)
+{
+	return verdict_of(REASON_REFUSED,
+			  "the SA answers this port, but not its queries for tables, "
+			  "as NVIDIA's sa_enhanced_trust_model makes it");
+}
+
 static struct verdict compare_with_port(const struct group_record *record,
 					const struct port_facts *port, const char *what,
 					bool has_creator)
@@ -201,6 +208,9 @@ struct verdict diagnose_refusal(const struct evidence *evidence)
 					    evidence->space == SPACE_UDP);
 	if (!verdict.reason && evidence->record && evidence->broadcast)
 		verdict = compare_with_broadcast(evidence);
+	if (!evidence->record && evidence->broadcast && evidence->space == SPACE_IPOIB)
+		verdict = compare_with_port(evidence->broadcast, evidence->port,
+					    "the partition's broadcast group", false);
 	if (!evidence->record && evidence->has_set && evidence->set_outcome == SA_NO_RESOURCES)
 		verdict =
 			verdict_of(REASON_MLIDS_EXHAUSTED,

@@ -27,5 +27,6 @@ struct verdict diagnose_broadcast(const struct link_facts *link, const struct po
 struct verdict diagnose_unready(const struct link_facts *link, const struct port_facts *port,
 				bool broadcast_is_fine, int error);
 struct verdict diagnose_silence(const struct port_facts *port);
+struct verdict diagnose_no_tables(void);
 struct verdict diagnose_refusal(const struct evidence *evidence);
 struct verdict diagnose_assignment_refusal(const struct evidence *evidence);

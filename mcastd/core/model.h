@@ -4,6 +4,7 @@
 #include "mcastd/core/core.h"
 #include "mcastd/core/member/state.h"
 #include "mcastd/core/pacer.h"
+#include "mcastd/core/slots.h"
 
 #include <uthash.h>
 
@@ -11,13 +12,38 @@ struct query;
 
 TAILQ_HEAD(membership_queue, membership);
 
+struct extent {
+	struct query *query;
+	usec known_until;
+	unsigned mlids; /* no fewer than are densely used */
+};
+
+struct room {
+	unsigned groups; /* that the daemon has or is joining */
+	unsigned bearers; /* those of them that only umad has joined */
+	unsigned silent_rounds;
+	usec silent_at, reset_at, yield_ends_at;
+	bool is_yielding; /* groups that were never joined wait */
+	bool is_short, was_short; /* of MLIDs or of places, since and before the last reset */
+};
+
 struct port {
 	TAILQ_ENTRY(port) entry;
 	struct port_facts facts;
 	struct pacer pacer;
+	struct slots slots;
 	TAILQ_HEAD(, query) queries;
+	unsigned query_count;
 	usec heard_at; /* when the SA last answered; 0 if not since the last reset */
 	bool was_reset; /* in this run */
+
+	struct sa_traits traits;
+	struct extent extent;
+	struct room room;
+	unsigned futile_choices; /* of MLIDs, in a row */
+
+	struct query *debts_query;
+	usec debts_asked_at;
 
 	struct sa_table *table;
 	struct query *table_query;
@@ -107,7 +133,7 @@ struct assignment {
 	struct gid programs_mgid; /* the last that was shown as joined; protect/ writes this one */
 	struct service_record record; /* the one that we published, or that we follow */
 	uint8_t stage, request, failures;
-	bool is_owner, is_published;
+	bool is_owner, is_published, awaits_mlid;
 	bool claims_mgid; /* the MGID is the job's, and not only a debt */
 	bool is_in_use; /* programs may have it */
 	bool is_wary; /* a follower lost its group, so the SA's record may be as old */
@@ -137,6 +163,14 @@ struct history {
 	bool has_moved : 1; /* from another interface, since it was last confirmed */
 };
 
+/* How far the choice of a new group's MLID has come. */
+enum placement {
+	PLACEMENT_NONE,
+	PLACEMENT_ABSENT, /* the SA does not have the group */
+	PLACEMENT_CHOSEN, /* from the SA's table */
+	PLACEMENT_CHECKED, /* the SA has just shown the MLID to be free */
+};
+
 /* One port's membership of one group. */
 struct membership {
 	struct membership_key key;
@@ -159,6 +193,12 @@ struct membership {
 	uint16_t set_status; /* of the last Set that the SA refused */
 	uint16_t cursors, log_mark;
 	uint16_t claims, full_claims; /* of protected groups, which keep it as holds do, unseen */
+	struct {
+		enum placement stage : 2;
+		unsigned choices : 4;
+		bool must_move : 1; /* it was made with a low MLID, and is left before it is placed
+				       again */
+	} __attribute__((packed)) placement;
 	bool is_stored : 1, is_written : 1;
 	bool is_gone : 1; /* destroyed; its memory lasts at least until the end of core_run */
 };

@@ -6,6 +6,14 @@
 
 /* The SA's queue must stay well below KERNEL_RESEND, or the copies of joins lengthen it further. */
 #define PROMPT (110 * MS)
+#define STEADINESS 16
+#define LATENCY_MAX (1500 * MS)
+#define HOLD_JOINS_MAX (60 * SECOND)
+
+/* A port that has hardly asked, and still meets such a queue, is one of a crowd. */
+#define CROWD_QUEUE (40 * MS)
+#define CROWD_WINDOW 2
+#define CROWD_LEAD (1500 * MS)
 #define PATIENCE_MIN (200 * MS)
 #define PATIENCE_MAX (2 * SECOND)
 
@@ -16,7 +24,9 @@ void pacer_init(struct pacer *pacer)
 
 void pacer_restart(struct pacer *pacer)
 {
-	*pacer = (struct pacer){ .window = 1, .in_flight = pacer->in_flight };
+	*pacer = (struct pacer){ .window = 1,
+				 .in_flight = pacer->in_flight,
+				 .latency = pacer->latency };
 }
 
 usec pacer_next(const struct pacer *pacer, usec now)
@@ -31,27 +41,58 @@ usec pacer_next(const struct pacer *pacer, usec now)
  * rise holds the queue near PROMPT; a gentler one beyond lets a burst drain without leaving the SA
  * idle for long. `make bench-sim` shows the effect of these factors.
  */
-static usec rest_after(usec delay)
+static usec rest_after(usec queue)
 {
-	return smaller(6 * (delay - PROMPT), 3 * delay + 600 * MS);
+	return smaller(6 * (queue - PROMPT), 3 * queue + 600 * MS);
+}
+
+/* A queue changes while this port rests. A delay that does not is the SA's own, and no overload. */
+static void learn_latency(struct pacer *pacer, usec delay)
+{
+	usec least = smaller(delay, pacer->last_delay), most = larger(delay, pacer->last_delay);
+
+	if (pacer->window == 1 && least >= PROMPT && least <= LATENCY_MAX &&
+	    most - least <= least / STEADINESS)
+		pacer->latency = least;
+	pacer->latency = delay < PROMPT / 2 ? 0 : smaller(pacer->latency, delay);
+	pacer->last_delay = pacer->window == 1 ? delay : 0;
 }
 
 void pacer_answered(struct pacer *pacer, usec sent_at, usec now)
 {
-	usec delay = now - sent_at;
+	usec delay = now - sent_at, queue;
 
+	learn_latency(pacer, delay);
+	queue = delay - pacer->latency;
+	if (queue + KERNEL_TIMER_SLACK < KERNEL_RESEND)
+		pacer->jammed_since = 0;
+	else if (!pacer->jammed_since)
+		pacer->jammed_since = now;
 	pacer->answered_up_to = larger(pacer->answered_up_to, sent_at);
-	if (delay < PROMPT) {
+	if (queue >= CROWD_QUEUE && pacer->window <= CROWD_WINDOW && !pacer_is_crowded(pacer, now))
+		pacer->crowd_thins_at = now + CROWD_LEAD + queue;
+	if (queue < PROMPT) {
 		pacer->prompt_at = now;
 		pacer->window = (unsigned)smaller(pacer->window + 1, WINDOW_MAX);
-	} else if (pacer->prompt_at > sent_at + PROMPT) {
+	} else if (pacer->prompt_at > sent_at + pacer->latency + PROMPT) {
 		return; /* a later request was answered promptly: this one met loss, not a queue */
 	} else if (sent_at >= pacer->slowed_at) {
-		pacer->window = (unsigned)larger(pacer->window * PROMPT / (2 * delay), 1);
+		pacer->window = (unsigned)larger(pacer->window * PROMPT / (2 * queue), 1);
 		pacer->slowed_at = now;
 	}
 	pacer->delay = pacer->delay ? (3 * pacer->delay + delay) / 4 : delay;
-	pacer->resume_at = pacer->window == 1 ? now + rest_after(delay) : 0;
+	pacer->resume_at = pacer->window == 1 ? now + rest_after(queue) : 0;
+}
+
+bool pacer_is_jammed(const struct pacer *pacer, usec now)
+{
+	return pacer->window == 1 && pacer->jammed_since &&
+	       now < pacer->jammed_since + HOLD_JOINS_MAX;
+}
+
+bool pacer_is_crowded(const struct pacer *pacer, usec now)
+{
+	return pacer->crowd_thins_at && now < pacer->crowd_thins_at + 10 * CROWD_LEAD;
 }
 
 void pacer_joined(struct pacer *pacer, usec sent_at, usec now)

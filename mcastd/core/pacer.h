@@ -1,4 +1,4 @@
-/* Decides how fast one port may ask the SA, from how long the SA takes to answer. */
+/* Decides how fast one port may ask the SA, from how long its requests queue there. */
 #pragma once
 
 #include "mcastd/base.h"
@@ -13,6 +13,10 @@ struct pacer {
 	unsigned window; /* requests that may be in flight */
 	unsigned in_flight;
 	usec delay; /* smoothed time to an answer */
+	usec latency; /* the part of it that is not a queue; 0 until two answers have shown one */
+	usec last_delay;
+	usec jammed_since;
+	usec crowd_thins_at; /* many nodes seem to have begun at once */
 	usec resume_at; /* with a window of one: the end of the rest after an answer */
 	usec prompt_at; /* when the last prompt answer came */
 	usec slowed_at;
@@ -31,6 +35,10 @@ void pacer_answered(struct pacer *pacer, usec sent_at, usec now);
 
 /* The same for a join, which the kernel may have sent more than once. */
 void pacer_joined(struct pacer *pacer, usec sent_at, usec now);
+
+/* Whether the last answer queued for so long that the kernel would send a join many times. */
+bool pacer_is_jammed(const struct pacer *pacer, usec now);
+bool pacer_is_crowded(const struct pacer *pacer, usec now);
 
 void pacer_unanswered(struct pacer *pacer);
 

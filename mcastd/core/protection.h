@@ -44,7 +44,7 @@ struct protection_view {
 	const struct link_facts *link; /* an interface in its partition, or NULL */
 	struct partition partition;
 	struct group_record group;
-	enum protection_state state;
+	enum protection_state shown;
 	const char *reason, *detail; /* why it is lost; NULL while it is being brought back */
 	struct gid carrier; /* zero unless it is carried */
 	bool send_only, is_pinned;

@@ -9,10 +9,17 @@
 #define PROBE_FIRST (35 * MS) /* an SM that is ending its sweep answers no sooner */
 #define PROBE_MIN (5 * MS)
 #define PROBE_GROWTH (5 * MS)
-#define PROBE_A_LID (MS / 4)
+#define QUEUE_A_LID (2 * MS)
+#define QUEUE_BOUND_MAX (12 * SECOND)
 #define EAGER_FOR (2 * SECOND)
 #define QUEUE_ALLOWANCE (600 * MS)
 #define TABLE_PATIENCE (1600 * MS)
+#define TIMEOUT_MAX (5 * SECOND)
+#define EAGER_TIMEOUT_MIN (400 * MS)
+#define TIMEOUT_MARGIN (50 * MS)
+
+/* A port's copies together stay for this many times their patience, which leaves slots free. */
+#define TIMEOUT_SHARES 24
 #define ID_MASK (UINT32_MAX / QUERY_TRIES_MAX)
 
 bool port_is_unheard(const struct core *core, const struct port *port)
@@ -39,20 +46,47 @@ static bool is_probe(const struct query *query)
 }
 
 /*
- * In step with its LID, so that the whole fabric's copies grow only with the log of its size. It
- * has no jitter: packets are lost from the first member's Set, which rewrites the switches, to the
- * last's.
+ * A port cannot tell an SA that is deaf from one with a long queue, but a high LID shows that the
+ * queue can be long. With waits in step with the LID, all ports' copies grow only with the log of
+ * their number.
  */
+static usec queue_bound(const struct port *port)
+{
+	return smaller(port->facts.lid * QUEUE_A_LID, QUEUE_BOUND_MAX);
+}
+
+/* It has no jitter: packets are lost from the first member's Set to the last member's. */
 static usec probe_interval(const struct query *query)
 {
-	return clamp(query->port->facts.lid * PROBE_A_LID,
-		     query->tries == 1 ? PROBE_FIRST : PROBE_MIN, SECOND) +
-	       query->tries * PROBE_GROWTH;
+	return (query->tries == 1 ? PROBE_FIRST : PROBE_MIN) + query->tries * PROBE_GROWTH;
+}
+
+static bool is_eager(const struct query *query)
+{
+	return query->style == QUERY_EAGER || query->style == QUERY_VERY_EAGER || is_probe(query);
+}
+
+/* A late answer saves a copy, but a request that was dropped blocks its slot for as long. */
+static usec timeout_for(const struct query *query, usec patience)
+{
+	const struct port *port = query->port;
+	usec timeout = patience * TIMEOUT_SHARES / port->query_count;
+
+	if (query->style == QUERY_TABLE)
+		timeout = TIMEOUT_MAX;
+	else if (is_eager(query))
+		timeout = larger(4 * patience, EAGER_TIMEOUT_MIN + port->pacer.latency);
+	else if (port->pacer.delay && query->tries == 1 && port->query_count > 1)
+		timeout = smaller(timeout, TIMEOUT_SHARES * port->pacer.delay);
+	timeout = larger(smaller(timeout, TIMEOUT_MAX), patience + TIMEOUT_MARGIN);
+	return port->pacer.window <= 2 ? larger(timeout, queue_bound(port)) : timeout;
 }
 
 static usec patience(struct core *core, const struct query *query)
 {
-	usec usual = pacer_patience(&query->port->pacer, query->tries);
+	const struct port *port = query->port;
+	usec usual = pacer_patience(&port->pacer, query->tries);
+	usec least = port->pacer.window <= 2 ? queue_bound(port) / 3 : 0;
 	bool is_young = core->now < query->sent_at[0] + EAGER_FOR;
 
 	if (query->style == QUERY_EAGER && is_young)
@@ -60,10 +94,10 @@ static usec patience(struct core *core, const struct query *query)
 	else if (query->style == QUERY_VERY_EAGER && is_young)
 		usual = smaller(VERY_EAGER * query->tries, EAGER);
 	else if (is_probe(query) && is_young)
-		return probe_interval(query);
+		return larger(probe_interval(query), least);
 	else if (query->style == QUERY_TABLE)
-		return larger(usual, TABLE_PATIENCE);
-	return core_jitter(core, usual);
+		return larger(larger(usual, TABLE_PATIENCE), least);
+	return core_jitter(core, larger(usual, least));
 }
 
 /* Each try has its own transaction id: any of them may be answered, and its delay is exact. */
@@ -73,8 +107,16 @@ static void transmit(struct core *core, struct query *query)
 
 	query->sent_at[query->tries++] = core->now;
 	query->resend_at = core->now + patience(core, query);
+	query->request.timeout = timeout_for(query, query->resend_at - core->now);
+	query->timed_out_at = core->now + query->request.timeout;
+	slots_take(&query->port->slots, tid, query->timed_out_at);
 	core->counters.sa_requests[query->request.operation]++;
 	core->actions->ask_sa(core->context, query->port->facts.id, tid, &query->request);
+}
+
+bool query_has_room(struct core *core, struct port *port)
+{
+	return core_is_due(core, slots_next(&port->slots, core->now));
 }
 
 struct query *query_start(struct core *core, struct port *port, enum query_style style,
@@ -90,13 +132,17 @@ struct query *query_start(struct core *core, struct port *port, enum query_style
 	query->subject = subject;
 	TAILQ_INSERT_TAIL(&port->queries, query, entry);
 	port->pacer.in_flight += takes_place(query);
-	transmit(core, query);
+	port->query_count++;
+	query->sent_at[0] = core->now;
+	if (query_has_room(core, port))
+		transmit(core, query);
 	return query;
 }
 
 static void unlist(struct query *query)
 {
 	TAILQ_REMOVE(&query->port->queries, query, entry);
+	query->port->query_count--;
 	query->port->pacer.in_flight -= takes_place(query);
 }
 
@@ -128,10 +174,46 @@ void queries_abort(struct core *core, struct port *port)
 static usec resend_time(const struct query *query)
 {
 	const struct pacer *pacer = &query->port->pacer;
-	bool overtaken = pacer->answered_up_to >= query->sent_at[query->tries - 1];
-	bool may_be_queued = takes_place(query) && !is_probe(query) && !overtaken;
 
-	return query->resend_at + (may_be_queued ? QUEUE_ALLOWANCE : 0);
+	if (!query->tries)
+		return 0;
+	if (!takes_place(query) || is_probe(query) ||
+	    pacer->answered_up_to >= query->sent_at[query->tries - 1])
+		return query->resend_at;
+	return smaller(query->resend_at + QUEUE_ALLOWANCE, query->timed_out_at);
+}
+
+static bool is_spent(const struct core *core, const struct query *query)
+{
+	return query->tries &&
+	       (query->tries == QUERY_TRIES_MAX || query->style == QUERY_ONCE ||
+		core->now >= query->sent_at[0] + larger(GIVE_UP_AFTER, queue_bound(query->port)));
+}
+
+static void ignore(struct core *core, const struct query *query, const struct sa_reply *reply)
+{
+	(void)core, (void)query, (void)reply;
+}
+
+/* An answer to this Get shows that the SA is there, and drops only the table. */
+static void check_on_sa(struct core *core, struct port *port)
+{
+	struct sa_request request = { .operation = SA_GET_GROUP, .group.mlid = MLID_LAST };
+
+	query_start(core, port, QUERY_SINGLE, &request, ignore, NULL);
+}
+
+static void give_up(struct core *core, struct query *query)
+{
+	struct port *port = query->port;
+
+	core->counters.sa_timeouts++;
+	if (port->heard_at < query->sent_at[0])
+		pacer_unanswered(&port->pacer);
+	if (query->style == QUERY_TABLE && port->heard_at >= query->sent_at[query->tries - 1] &&
+	    port->traits.answers_tables != ANSWER_YES)
+		port->traits.answers_tables = ANSWER_NO;
+	finish(core, query, &(struct sa_reply){ .outcome = SA_SILENT });
 }
 
 void queries_run(struct core *core, struct port *port)
@@ -141,19 +223,43 @@ void queries_run(struct core *core, struct port *port)
 	TAILQ_FOREACH(query, &port->queries, entry) {
 		if (!core_is_due(core, resend_time(query)))
 			continue;
-		if (query->tries == QUERY_TRIES_MAX || query->style == QUERY_ONCE ||
-		    core->now >= query->sent_at[0] + GIVE_UP_AFTER)
-			break;
+		if (is_spent(core, query)) {
+			give_up(core, query); /* which may change the list: the next pass takes the
+						 rest */
+			return;
+		}
+		if (!query_has_room(core, port))
+			continue;
 		transmit(core, query);
 		core_is_due(core, resend_time(query));
+		if (query->style == QUERY_TABLE && query->tries > 1 && !port->traits.answers_tables)
+			check_on_sa(core, port);
 	}
-	if (!query)
-		return;
-	/* The handler may change the list, so the next pass takes the rest. */
-	core->counters.sa_timeouts++;
-	if (port->heard_at < query->sent_at[0])
-		pacer_unanswered(&port->pacer);
-	finish(core, query, &(struct sa_reply){ .outcome = SA_SILENT });
+}
+
+/*
+ * Some SAs match each member of a group, and groups can share an MLID. The port's own record is
+ * then asked for, and if it has none, a table. Returns whether the query goes on.
+ */
+static bool reword(struct core *core, struct query *query, enum sa_outcome outcome)
+{
+	enum sa_operation *operation = &query->request.operation;
+
+	if (outcome == SA_TOO_MANY && *operation == SA_GET_GROUP && !query->request.group.mlid)
+		*operation = SA_GET_MEMBERSHIP;
+	else if ((outcome == SA_TOO_MANY && *operation == SA_GET_GROUP) ||
+		 (outcome == SA_NO_RECORDS && *operation == SA_GET_MEMBERSHIP &&
+		  query->is_reworded))
+		*operation = SA_LIST_GROUPS;
+	else if (outcome == SA_TOO_MANY && *operation == SA_GET_SERVICE &&
+		 port_may_get_tables(query->port))
+		*operation = SA_LIST_SERVICES;
+	else
+		return false;
+	query->is_reworded = true;
+	query->id = ++core->last_query & ID_MASK;
+	query->tries = 0;
+	return true;
 }
 
 void core_sa_reply(struct core *core, uint32_t port_id, uint32_t tid, const struct sa_reply *reply)
@@ -162,7 +268,10 @@ void core_sa_reply(struct core *core, uint32_t port_id, uint32_t tid, const stru
 	unsigned try = tid % QUERY_TRIES_MAX;
 	struct query *query;
 
-	if (!port || reply->outcome == SA_SILENT)
+	if (!port)
+		return;
+	slots_release(&port->slots, tid);
+	if (reply->outcome == SA_SILENT)
 		return;
 	TAILQ_FOREACH(query, &port->queries, entry)
 		if (query->id == tid / QUERY_TRIES_MAX && try < query->tries)
@@ -172,5 +281,9 @@ void core_sa_reply(struct core *core, uint32_t port_id, uint32_t tid, const stru
 	port->heard_at = core->now;
 	if (query->style != QUERY_TABLE)
 		pacer_answered(&port->pacer, query->sent_at[try], core->now);
-	finish(core, query, reply);
+	else
+		port->traits.answers_tables =
+			reply->outcome > SA_NO_RECORDS ? ANSWER_NO : ANSWER_YES;
+	if (!reword(core, query, reply->outcome))
+		finish(core, query, reply);
 }

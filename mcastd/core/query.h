@@ -30,9 +30,10 @@ struct query {
 	void *subject;
 	uint8_t purpose; /* for its handler */
 	bool is_outdated; /* its subject has changed so that the answer is of no use */
-	unsigned tries;
+	bool is_reworded;
+	unsigned tries; /* 0 while it waits for a slot */
 	usec sent_at[QUERY_TRIES_MAX];
-	usec resend_at;
+	usec resend_at, timed_out_at; /* of the last try */
 };
 
 struct query *query_start(struct core *core, struct port *port, enum query_style style,
@@ -40,6 +41,14 @@ struct query *query_start(struct core *core, struct port *port, enum query_style
 
 /* Ends a query without calling its handler. It may be NULL. */
 void query_cancel(struct query *query);
+
+/* Whether a paced one would go out at once. If not, core_run will ask to be called when it may. */
+bool query_has_room(struct core *core, struct port *port);
+
+static inline bool port_may_get_tables(const struct port *port)
+{
+	return port->traits.answers_tables != ANSWER_NO;
+}
 
 void queries_abort(struct core *core, struct port *port);
 void queries_run(struct core *core, struct port *port);

@@ -33,6 +33,7 @@ enum reason {
 	REASON_AMBIGUOUS_OWNER,
 	REASON_REFUSED,
 	REASON_ASSIGNED_MGID_GONE,
+	REASON_PORT_LIMIT,
 	REASON_COUNT,
 };
 
@@ -49,6 +50,12 @@ const char *reason_name(enum reason reason);
 
 /* The state of a group that is not joined for this reason. */
 enum state reason_state(enum reason reason);
+
+/* Such a reason rests on our own reading of the port, which may be wrong: it only explains. */
+static inline bool reason_is_of_port(enum reason reason)
+{
+	return reason == REASON_RATE_TOO_LOW || reason == REASON_MTU_TOO_SMALL;
+}
 
 struct verdict verdict_of(enum reason reason, const char *format, ...) PRINTF_LIKE(2);
 bool verdict_equal(const struct verdict *a, const struct verdict *b);

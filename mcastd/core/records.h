@@ -45,15 +45,17 @@ static inline uint64_t service_id(const struct gid *name)
 enum sa_operation {
 	SA_GET_GROUP, /* by MGID, or else by MLID */
 	SA_GET_MEMBERSHIP,
-	SA_LIST_GROUPS, /* all, or those with the request's MLID */
+	SA_LIST_GROUPS, /* all, or those with the request's MGID or MLID */
 	SA_LIST_MEMBERSHIPS,
 	SA_SET_MEMBERSHIP,
 	SA_DELETE_MEMBERSHIP,
 	SA_LIST_SERVICES, /* those that name the request's MGID, or else those with its name */
 	SA_SET_SERVICE,
 	SA_DELETE_SERVICE,
-	SA_LIST_SWITCHES,
+	SA_GET_SWITCH,
 	SA_JOIN_EXISTING, /* a Set that cannot create the group */
+	SA_GET_SERVICE, /* as SA_LIST_SERVICES, if there is only one */
+	SA_GET_LINK,
 	SA_OPERATION_COUNT,
 };
 
@@ -64,6 +66,8 @@ struct sa_request {
 	bool asks_for_link_scope; /* in a Set of MGID 0; otherwise it asks for the site's */
 	struct group_record group; /* in a Set, an MLID, MTU or rate of 0 is left to the SA */
 	struct service_record service;
+	uint16_t lid; /* of a switch, or of the port whose link is meant */
+	usec timeout; /* after which the kernel is to forget it */
 };
 
 enum sa_outcome {
@@ -71,6 +75,7 @@ enum sa_outcome {
 	SA_NO_RECORDS,
 	SA_NO_RESOURCES,
 	SA_REFUSED,
+	SA_TOO_MANY, /* for a Get */
 	SA_SILENT, /* no reply, a busy SA, or a port where no SA runs */
 	SA_ABORTED, /* the port was reset or removed, so an answer would be stale */
 };
@@ -81,5 +86,6 @@ struct sa_reply {
 	size_t count; /* of groups or of services */
 	const struct group_record *groups;
 	const struct service_record *services;
-	uint16_t mlid_capacity; /* of the smallest switch that is listed */
+	uint16_t mlid_capacity; /* of a switch */
+	uint16_t lid; /* at the other end of a link */
 };

@@ -11,9 +11,11 @@
 #include "mcastd/core/query.h"
 #include "mcastd/core/sa/ask.h"
 #include "mcastd/core/sa/audit.h"
+#include "mcastd/core/sa/debts.h"
 #include "mcastd/core/sa/failure.h"
 #include "mcastd/core/sa/mlid.h"
 #include "mcastd/core/sa/readiness.h"
+#include "mcastd/core/sa/room.h"
 #include "mcastd/core/sa/set.h"
 #include "mcastd/core/sa/strays.h"
 #include "mcastd/core/topology.h"
@@ -117,10 +119,18 @@ static struct membership *first_in_lane(const struct core *core, const struct in
 						       : &interface->queues[lane->step]);
 }
 
+/* While all slots wait for a slow SA, the joins of groups that have their MLIDs can go ahead. */
+static bool may_overtake(const struct port *port, const struct lane *lane,
+			 const struct membership *member)
+{
+	return lane->step == STEP_JOIN && port->pacer.latency && member->state.set == SET_GRANTED;
+}
+
 /* Returns whether to look for another. */
 static bool send_request(struct core *core, struct port *port)
 {
 	struct interface *interface;
+	bool lacks_slot = false;
 
 	for (const struct lane *lane = lanes; lane < lanes + COUNT_OF(lanes); lane++)
 		TAILQ_FOREACH(interface, &core->interfaces, entry) {
@@ -128,12 +138,21 @@ static bool send_request(struct core *core, struct port *port)
 							    ? first_in_lane(core, interface, lane)
 							    : NULL;
 
-			if (!member || !readiness_allows(core, interface, lane->step))
+			if (!member || !readiness_allows(core, interface, lane->step) ||
+			    (lane->send == ask_send && port->debts_query))
 				continue;
+			if (lane->step != STEP_ASK && failure_lacks_room(core, member))
+				return true;
 			if (!core_is_due(core, pacer_next(&port->pacer, core->now)))
 				return false;
-			lane->send(core, member);
-			return true;
+			if (lane->step == STEP_JOIN && readiness_awaits_calm(core, interface))
+				return false;
+			if (lane->step != STEP_JOIN && !query_has_room(core, port))
+				lacks_slot |= lane->step == STEP_SET_OLD;
+			else if (!lacks_slot || may_overtake(port, lane, member)) {
+				lane->send(core, member);
+				return true;
+			}
 		}
 	return false;
 }
@@ -151,6 +170,8 @@ static void run_port(struct core *core, struct port *port)
 		joins_run(core, interface);
 		failures_run(core, interface);
 		readiness_run(core, interface);
+		room_run(core, interface);
+		debts_run(core, interface);
 		mlids_place(core, interface);
 	}
 	audit_run(core, port);

@@ -50,6 +50,7 @@ struct settings {
 	enum mlid_mode mlid_mode;
 	uint16_t mlid_first, mlid_last;
 	unsigned audit_seconds;
+	unsigned max_groups_per_port; /* 0: no limit */
 	bool protects, logs_transitions;
 };
 

@@ -12,7 +12,9 @@
 #include "mcastd/core/query.h"
 #include "mcastd/core/restore.h"
 #include "mcastd/core/sa/audit.h"
+#include "mcastd/core/sa/mlid.h"
 #include "mcastd/core/sa/readiness.h"
+#include "mcastd/core/sa/room.h"
 #include "mcastd/core/sa/table.h"
 
 /* Something that each membership of the interface shows has changed. */
@@ -34,6 +36,7 @@ static void interface_reset(struct core *core, struct interface *interface)
 			member_apply(core, member, EVENT_RESET);
 		}
 	assignments_reset(core, interface);
+	mlids_order(interface);
 }
 
 static void port_reset(struct core *core, struct port *port)
@@ -43,6 +46,9 @@ static void port_reset(struct core *core, struct port *port)
 	queries_abort(core, port);
 	table_drop(port);
 	pacer_restart(&port->pacer);
+	port->traits = (struct sa_traits){ 0 };
+	port->extent.known_until = port->debts_asked_at = port->futile_choices = 0;
+	room_reset(core, port);
 	port->heard_at = 0;
 	port->was_reset = true;
 	TAILQ_FOREACH(interface, &core->interfaces, entry)

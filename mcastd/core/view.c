@@ -25,6 +25,18 @@ usec core_slack(const struct core *core, uint32_t port_id)
 	return port ? pacer_slack(&port->pacer) : 0;
 }
 
+struct sa_traits port_traits(const struct core *core, uint32_t port_id)
+{
+	const struct port *port = port_find(core, port_id);
+	struct sa_traits traits = port->traits;
+	const struct interface *interface;
+
+	traits.latency = port->pacer.latency;
+	TAILQ_FOREACH(interface, &core->interfaces, entry)
+		traits.is_bypassed |= interface->port == port && interface->readiness.bypass;
+	return traits;
+}
+
 const struct port_facts *core_next_port(const struct core *core, const struct port_facts *after)
 {
 	const struct port *port =

@@ -5,6 +5,7 @@
 #include "mcastd/core/reason.h"
 #include "mcastd/core/records.h"
 #include "mcastd/core/terms.h"
+#include "mcastd/core/traits.h"
 
 struct interface;
 struct membership;

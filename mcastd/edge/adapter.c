@@ -8,6 +8,8 @@
 #include <netinet/in.h>
 #include <stdio.h>
 
+#define SPEED_NDR 0x80
+
 static unsigned lanes_of(uint8_t width)
 {
 	static const unsigned lanes[] = { 1, 4, 8, 12, 2 };
@@ -21,6 +23,22 @@ static double lane_gbps(uint8_t speed)
 	static const double gbps[] = { 2.5, 5, 10, 10, 14, 25, 50, 100 };
 
 	return speed ? gbps[ffs(speed) - 1] : 0;
+}
+
+/* Verbs reports a faster lane as NDR, the last speed that its field can hold. */
+static double rate_of(const struct port_facts *facts, uint8_t speed)
+{
+	char path[128], text[32] = "";
+	FILE *file;
+
+	snprintf(path, sizeof(path), "/sys/class/infiniband/%s/ports/%u/rate", facts->device,
+		 facts->number);
+	file = speed & SPEED_NDR ? fopen(path, "re") : NULL;
+	if (file && !fgets(text, sizeof(text), file))
+		text[0] = '\0';
+	if (file)
+		fclose(file);
+	return *text ? strtod(text, NULL) : facts->lanes * lane_gbps(speed);
 }
 
 static enum port_state state_of(enum ibv_port_state state)
@@ -125,12 +143,16 @@ static void read_port(struct adapter *adapter, struct adapter_port *port, bool w
 	facts->sm_sl = attributes.sm_sl;
 	facts->needs_grh = attributes.flags & IBV_QPF_GRH_REQUIRED;
 	facts->lanes = lanes_of(attributes.active_width);
-	facts->rate = facts->lanes * lane_gbps(attributes.active_speed);
+	facts->rate = rate_of(facts, attributes.active_speed);
 	facts->mtu = mtu_bytes((uint8_t)attributes.active_mtu);
+	/* An SM can change the prefix with no event of its own. */
+	if (!ibv_query_gid(adapter->verbs, facts->number, 0, &gid)) {
+		adapter->mapping_may_change |= !facts->is_roce && !gid_is_zero(&facts->gid) &&
+					       memcmp(&facts->gid, &gid, sizeof(gid)) != 0;
+		memcpy(&facts->gid, &gid, sizeof(gid));
+	}
 	if (!with_tables)
 		return;
-	if (!ibv_query_gid(adapter->verbs, facts->number, 0, &gid))
-		memcpy(&facts->gid, &gid, sizeof(gid));
 	if (facts->is_roce)
 		read_roce_links(adapter, port, (size_t)attributes.gid_tbl_len);
 	else

@@ -41,6 +41,15 @@ struct wire_switch {
 	uint16_t lid, reserved, linear_capacity, random_capacity, multicast_capacity;
 };
 
+struct wire_link {
+	uint16_t from_lid;
+	uint8_t from_port, to_port;
+	uint16_t to_lid;
+};
+
+/* Both records begin with a LID. */
+#define MASK_FIRST_LID 1
+
 static const struct {
 	uint8_t method;
 	uint16_t attribute;
@@ -68,7 +77,9 @@ static const struct {
 				SERVICE_MASK_ID_GID },
 	[SA_JOIN_EXISTING] = { UMAD_METHOD_SET, UMAD_SA_ATTR_MCMEMBER_REC,
 			       MEMBER(MGID) | MEMBER(PORT_GID) | MEMBER(JOIN_STATE) },
-	[SA_LIST_SWITCHES] = { UMAD_SA_METHOD_GET_TABLE, UMAD_SA_ATTR_SWITCH_INFO_REC, 0 },
+	[SA_GET_SERVICE] = { UMAD_METHOD_GET, UMAD_SA_ATTR_SERVICE_REC, SERVICE_MASK_PKEY },
+	[SA_GET_SWITCH] = { UMAD_METHOD_GET, UMAD_SA_ATTR_SWITCH_INFO_REC, MASK_FIRST_LID },
+	[SA_GET_LINK] = { UMAD_METHOD_GET, UMAD_SA_ATTR_LINK_REC, MASK_FIRST_LID },
 };
 
 static uint8_t exactly(uint8_t code)
@@ -103,9 +114,7 @@ static uint64_t encode_member(const struct sa_request *request, const struct gid
 	if (request->operation == SA_LIST_MEMBERSHIPS && request->join_state)
 		return MEMBER(JOIN_STATE);
 	if (request->operation == SA_GET_GROUP || request->operation == SA_LIST_GROUPS)
-		return group->mlid			    ? MEMBER(MLID)
-		       : request->operation == SA_GET_GROUP ? MEMBER(MGID)
-							    : 0U;
+		return group->mlid ? MEMBER(MLID) : gid_is_zero(&group->mgid) ? 0U : MEMBER(MGID);
 	if (request->operation != SA_SET_MEMBERSHIP)
 		return 0;
 	return (asks_for_mgid ? MEMBER(SCOPE) : 0U) | (group->mlid ? MEMBER(MLID) : 0U) |
@@ -132,7 +141,7 @@ static uint64_t encode_service(const struct sa_request *request, uint8_t *out)
 	for (size_t i = NAME_OFFSET; i < sizeof(service->name.bytes); i++)
 		text_append(record.name, sizeof(record.name), "%02x", service->name.bytes[i]);
 	memcpy(out, &record, sizeof(record));
-	if (request->operation != SA_LIST_SERVICES)
+	if (request->operation != SA_LIST_SERVICES && request->operation != SA_GET_SERVICE)
 		return 0;
 	return gid_is_zero(&service->mgid) ? SERVICE_MASK_NAME : SERVICE_MASK_MGID;
 }
@@ -155,6 +164,8 @@ void sa_encode(const struct sa_request *request, const struct gid *port_gid, uin
 		mask |= encode_member(request, port_gid, packet.data);
 	else if (attribute == UMAD_SA_ATTR_SERVICE_REC)
 		mask |= encode_service(request, packet.data);
+	else
+		memcpy(packet.data, &(uint16_t){ htobe16(request->lid) }, sizeof(uint16_t));
 	packet.comp_mask = htobe64(mask);
 	memcpy(mad, &packet, MAD_SIZE);
 }
@@ -209,6 +220,8 @@ static enum sa_outcome decode_status(uint16_t status)
 		return SA_NO_RECORDS;
 	case UMAD_SA_STATUS_NO_RESOURCES:
 		return SA_NO_RESOURCES;
+	case UMAD_SA_STATUS_TOO_MANY_RECORDS:
+		return SA_TOO_MANY;
 	default:
 		return SA_REFUSED;
 	}
@@ -239,18 +252,22 @@ static void decode_services(const uint8_t *data, size_t count, size_t stride,
 	reply->services = services;
 }
 
-static void decode_switches(const uint8_t *data, size_t count, size_t stride,
-			    struct sa_reply *reply)
+static void decode_switch(const uint8_t *data, size_t count, size_t stride, struct sa_reply *reply)
 {
-	for (size_t i = 0; i < count; i++) {
-		struct wire_switch wire;
-		uint16_t capacity;
+	struct wire_switch wire = { 0 };
 
-		memcpy(&wire, data + i * stride, sizeof(wire));
-		capacity = be16toh(wire.multicast_capacity);
-		if (capacity && (!reply->mlid_capacity || capacity < reply->mlid_capacity))
-			reply->mlid_capacity = capacity;
-	}
+	(void)stride;
+	memcpy(&wire, data, count ? sizeof(wire) : 0);
+	reply->mlid_capacity = be16toh(wire.multicast_capacity);
+}
+
+static void decode_link(const uint8_t *data, size_t count, size_t stride, struct sa_reply *reply)
+{
+	struct wire_link wire = { 0 };
+
+	(void)stride;
+	memcpy(&wire, data, count ? sizeof(wire) : 0);
+	reply->lid = be16toh(wire.to_lid);
 }
 
 static const struct {
@@ -260,7 +277,8 @@ static const struct {
 } decoders[] = {
 	{ UMAD_SA_ATTR_MCMEMBER_REC, sizeof(struct umad_sa_mcmember_record), decode_members },
 	{ UMAD_SA_ATTR_SERVICE_REC, sizeof(struct wire_service), decode_services },
-	{ UMAD_SA_ATTR_SWITCH_INFO_REC, sizeof(struct wire_switch), decode_switches },
+	{ UMAD_SA_ATTR_SWITCH_INFO_REC, sizeof(struct wire_switch), decode_switch },
+	{ UMAD_SA_ATTR_LINK_REC, sizeof(struct wire_link), decode_link },
 };
 
 bool sa_decode(const uint8_t *mad, size_t length, uint32_t *tid, struct sa_reply *reply)

@@ -13,8 +13,10 @@
 
 #define REPLIES_A_TURN 64
 
-/* The core sends again and gives up by itself; the kernel only has to accept a late reply. */
-#define KERNEL_TIMEOUT_MS 5000
+struct outgoing {
+	uint8_t mad[MAD_SIZE];
+	int timeout_ms;
+};
 
 struct sa_line {
 	struct loop *loop;
@@ -22,7 +24,7 @@ struct sa_line {
 	const struct port_facts *port;
 	int handle, agent;
 	struct gathering replies;
-	struct buffer outbox; /* whole MADs */
+	struct buffer outbox; /* of struct outgoing */
 };
 
 static void deliver(const struct sa_line *line, void *umad, int length)
@@ -111,10 +113,10 @@ void sa_line_close(struct sa_line *line)
 
 void sa_line_queue(struct sa_line *line, uint32_t tid, const struct sa_request *request)
 {
-	uint8_t mad[MAD_SIZE];
+	struct outgoing outgoing = { .timeout_ms = (int)(request->timeout / MS) };
 
-	sa_encode(request, &line->port->gid, tid, mad);
-	buffer_add(&line->outbox, mad, sizeof(mad));
+	sa_encode(request, &line->port->gid, tid, outgoing.mad);
+	buffer_add(&line->outbox, &outgoing, sizeof(outgoing));
 }
 
 static void address_to_sa(const struct port_facts *port, void *umad)
@@ -137,12 +139,14 @@ void sa_line_send(struct sa_line *line, int *error)
 	gather_run(line->loop, &line->replies);
 	while (buffer_length(&line->outbox)) {
 		uint64_t umad[(sizeof(struct ib_user_mad) + MAD_SIZE) / 8] = { 0 };
+		struct outgoing outgoing;
 
+		memcpy(&outgoing, line->outbox.data + line->outbox.start, sizeof(outgoing));
+		buffer_consume(&line->outbox, sizeof(outgoing));
 		address_to_sa(line->port, umad);
-		memcpy(umad_get_mad(umad), line->outbox.data + line->outbox.start, MAD_SIZE);
-		buffer_consume(&line->outbox, MAD_SIZE);
+		memcpy(umad_get_mad(umad), outgoing.mad, MAD_SIZE);
 		errno = 0;
-		*error = umad_send(line->handle, line->agent, umad, MAD_SIZE, KERNEL_TIMEOUT_MS,
+		*error = umad_send(line->handle, line->agent, umad, MAD_SIZE, outgoing.timeout_ms,
 				   0) < 0
 				 ? (errno ? errno : EIO)
 				 : 0;

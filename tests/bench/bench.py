@@ -82,10 +82,11 @@ class Bench:
             plain.append(self.our_join(OFF, 2000))
             kept.append(self.our_join("", 2000))
         base, window = min((median(run[0] for run in runs), size) for size, runs in bare.items())
-        against = f"baseline {base:.2f} s (best window: {window})"
-        for work, runs, target in ("mlid = off", plain, 1.2), ("keeping MLIDs", kept, 2.2):
-            ours = median(run[0] for run in runs)
-            show(f"join 2,000, {work}", ours / base, target, "x", f"{ours:.2f} s, {against}")
+        against = f"baseline {spread([run[0] for run in bare[window]])} s (best window: {window})"
+        for work, runs, target in ("mlid = off", plain, 1.1), ("keeping MLIDs", kept, 1.5):
+            times = [run[0] for run in runs]
+            show(f"join 2,000, {work}", median(times) / base, target, "x",
+                 f"{spread(times)} s, {against}")
         leave = median(run[1] for run in kept)
         show("leave 2,000: SA requests each", median(run[2] for run in kept), 1.05, "",
              f"baseline's exit {median(run[1] for run in bare[window]):.2f}")

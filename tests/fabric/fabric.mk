@@ -40,6 +40,7 @@ bench: lab-programs $(BUILD)/sim-scale $(BUILD)/released/build/mcastd
 	@status=0; $(BUILD)/sim-scale || status=1; \
 	LAB_TIMEOUT=7200 $(LAB) $(LAB_PYTHON) tests/bench/bench.py $(BENCH_PARTS) || status=1; \
 	LAB_NODES=8 LAB_TIMEOUT=3600 $(LAB) $(LAB_PYTHON) tests/bench/protection.py || status=1; \
+	LAB_TIMEOUT=3600 $(LAB) $(LAB_PYTHON) tests/bench/fabrics.py || status=1; \
 	LAB_NODES=32 $(LAB) $(LAB_PYTHON) tests/bench/bench.py nodes || status=1; \
 	exit $$status
 

@@ -22,6 +22,7 @@ CARRY, CHATTER, STRANGER = (str(BUILD / "tools" / tool)
 RELEASED_MCASTD = str(BUILD / "released/build/mcastd")
 NOBODY = ["setpriv", "--reuid", "nobody", "--regid", "nogroup", "--clear-groups"]
 DEFAULT_PARTITION = "Default=0x7fff, ipoib : ALL=full;"
+ODD_SM = Path("/run/odd-sm")
 REQUESTS = Path("/proc/softib-requests")
 BROADCAST = "ff12:401b:ffff::ffff:ffff"
 
@@ -287,6 +288,12 @@ class Node:
         return [pkey for pkey in table.stdout.split() if int(pkey, 16) & 0x7fff]
 
 
+def findings(node: Node, level: str, status: int = 0) -> dict[str, str]:
+    return {finding["code"]: finding["detail"]
+            for finding in node.json("doctor", status=status)["findings"]
+            if finding["level"] == level}
+
+
 class Outside(Node):
     """The guest outside the nodes' namespaces, where Soft-RoCE runs."""
 
@@ -311,6 +318,7 @@ class Lab:
         self.programs: list[Program] = []
         self.undo_steps: list[Callable[[], object]] = []
         self.needs_new_sm = False
+        self.sm_environment: dict[str, str] | None = None
         self.logs = Path("/run/lab/logs")
         self.logs.mkdir(exist_ok=True)
         self.forget_requests()
@@ -353,13 +361,32 @@ class Lab:
     def sm(self, verb: str, node: int = 0, *options: object) -> None:
         """start, stop, restart, pause or resume."""
         self.needs_new_sm |= verb != "restart" or bool(options)
-        self.fabric(f"sm-{verb}", node, *options)
+        self.fabric(f"sm-{verb}", node, *options, env=self.sm_environment)
+
+    def imitate(self, **switches: object) -> None:
+        """Restarts the SM as one with other ways: see tests/tools/odd-sm.c."""
+        ODD_SM.mkdir(exist_ok=True)
+        for file in ODD_SM.iterdir():
+            file.unlink()
+        for name, value in switches.items():
+            (ODD_SM / name).write_text(f"{value}\n")
+        self.sm_environment = os.environ | {"LD_PRELOAD": str(BUILD / "tools/odd-sm.so")}
+        self.needs_new_sm = True
+        self.restart_sm()
+
+    def stall_at_set(self) -> None:
+        """After imitate(): the SA answers a daemon's Gets, and stands still at its next Set."""
+        (ODD_SM / "stall").touch()
+        self.undo(self.end_stall)
+
+    def end_stall(self) -> None:
+        (ODD_SM / "stall").unlink(missing_ok=True)
 
     def wait_for_ipoib(self) -> None:
         """Until every node's IPoIB is in the broadcast group."""
         def all_are_back() -> bool:
-            text = self[0].run("saquery", "-t", 200, "--smkey", 1, "--mgid", BROADCAST,
-                               "MCMR").stdout
+            text = self[0].run("saquery", "-t", 1000 if self.sm_environment else 200, "--smkey", 1,
+                               "--mgid", BROADCAST, "MCMR").stdout
             return {node.gid() for node in self.nodes} <= {
                 record["PortGid"] for record in parse_records(text)}
         wait_for(all_are_back)

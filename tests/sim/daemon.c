@@ -80,7 +80,7 @@ static void note(void *context, enum note kind, const char *text)
 {
 	if (kind == NOTE_ILLEGAL_STATE)
 		violation(context, "%s", text);
-	else
+	else if (world.tracing)
 		trace(context, "   %s", text);
 }
 

@@ -202,6 +202,16 @@ static enum sa_outcome list_services(struct packet *packet)
 	return SA_OK;
 }
 
+static enum sa_outcome get_service(struct packet *packet)
+{
+	size_t count;
+
+	list_services(packet);
+	count = packet->reply.count;
+	packet->reply.count = count == 1;
+	return count > 1 ? SA_TOO_MANY : count ? SA_OK : SA_NO_RECORDS;
+}
+
 static enum sa_outcome store_service(const struct packet *packet, usec lease)
 {
 	const struct service_record *record = &packet->request.service;
@@ -244,6 +254,8 @@ static enum sa_outcome perform(struct packet *packet)
 		return join(packet);
 	case SA_DELETE_MEMBERSHIP:
 		return leave(packet);
+	case SA_GET_SERVICE:
+		return get_service(packet);
 	case SA_LIST_SERVICES:
 		return list_services(packet);
 	case SA_SET_SERVICE:
@@ -258,7 +270,7 @@ void sa_answer(struct packet *packet)
 	static const char *const names[SA_OPERATION_COUNT] = {
 		"get group", "get membership", "list groups",	"list memberships",
 		"join",	     "leave",	       "list services", "publish",
-		"withdraw",  "list switches",  "join existing",
+		"withdraw",  "get switch",     "join existing", "get service",
 	};
 	struct sa_reply *reply = &packet->reply;
 

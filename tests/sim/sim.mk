@@ -1,5 +1,5 @@
 SIM_SHARED := tests/sim/agenda.c $(CORE_SOURCES) $(LIB_SOURCES)
-SIM_HISTORIES := $(filter-out tests/sim/agenda.c tests/sim/scale.c,$(wildcard tests/sim/*.c))
+SIM_HISTORIES := $(filter-out tests/sim/agenda.c,$(wildcard tests/sim/*.c))
 
 $(BUILD)/sim-histories: $(call sanitized,$(SIM_HISTORIES) $(SIM_SHARED))
 	$(CC) $(SANITIZE) $^ $(call libs,jansson) -o $@
@@ -8,7 +8,7 @@ $(BUILD)/sim-histories: $(call sanitized,$(SIM_HISTORIES) $(SIM_SHARED))
 $(BUILD)/sim-fast: $(call objects,$(SIM_HISTORIES) $(SIM_SHARED))
 	$(CC) $(CFLAGS) $(LDFLAGS) $^ $(call libs,jansson) -o $@
 
-$(BUILD)/sim-scale: $(call objects,tests/sim/scale.c $(SIM_SHARED))
+$(BUILD)/sim-scale: $(call objects,$(wildcard tests/sim/scale/*.c) $(SIM_SHARED))
 	$(CC) $(CFLAGS) $(LDFLAGS) $^ $(call libs,jansson) -o $@
 
 # Each commit also gets histories of its own. Outside a git checkout the seeds after the fixed ones do.

@@ -26,7 +26,7 @@ static void deliver_reply(void *subject, uint64_t unused)
 
 	(void)unused;
 	TAILQ_REMOVE(&world.replies, packet, entry);
-	if (gets_through(packet))
+	if (gets_through(packet) && (!packet->daemon_run || now < packet->timed_out_at))
 		(packet->daemon_run ? daemon_take_reply : kernel_take_reply)(packet);
 	packet_free(packet);
 }
@@ -58,6 +58,7 @@ void wire_send(struct node *node, unsigned daemon_run, uint32_t tid,
 	packet->daemon_run = daemon_run;
 	packet->tid = tid;
 	packet->request = *request;
+	packet->timed_out_at = now + request->timeout;
 	TAILQ_INSERT_TAIL(&world.requests, packet, entry);
 	world.last_arrival = larger(world.last_arrival, now + 50 + pick(MS));
 	schedule(world.last_arrival, deliver_request, NULL, 0);

@@ -67,6 +67,7 @@ struct packet {
 	struct node *node;
 	uint32_t port_id, tid;
 	unsigned daemon_run; /* 0 if the kernel sent it */
+	usec timed_out_at; /* of a request through umad: the kernel drops a later answer */
 	struct sa_request request;
 	struct sa_reply reply;
 	struct group_record *groups;

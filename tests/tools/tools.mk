@@ -1,4 +1,5 @@
-LAB_TOOLS := $(addprefix $(BUILD)/tools/,bare carry chatter pump stranger fail-call.so)
+LAB_TOOLS := $(addprefix $(BUILD)/tools/,bare carry chatter pump stranger \
+	fail-call.so mad-limit.so odd-sm.so)
 
 $(BUILD)/tools/%: tests/tools/%.c $(wildcard tests/tools/*.h)
 	@mkdir -p $(@D)
@@ -8,6 +9,6 @@ $(BUILD)/tools/mpi-broadcast: examples/mpi-broadcast.c
 	@mkdir -p $(@D)
 	mpicc $(WARNINGS) $(CFLAGS) $< -libverbs -o $@
 
-$(BUILD)/tools/fail-call.so: tests/tools/fail-call.c
+$(BUILD)/tools/%.so: tests/tools/%.c
 	@mkdir -p $(@D)
-	$(CC) -D_GNU_SOURCE $(WARNINGS) $(CFLAGS) -shared -fPIC $< -o $@
+	$(CC) -D_GNU_SOURCE $(WARNINGS) $(CFLAGS) -shared -fPIC $< -Wl,--as-needed $(call libs,libibumad) -o $@

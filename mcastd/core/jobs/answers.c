@@ -36,6 +36,8 @@ static void take_assigned(struct core *core, struct assignment *assignment,
 	struct verdict verdict;
 
 	if (record && !gid_is_zero(&record->mgid)) {
+		assignment->member->key.interface->port->traits.honours_scope =
+			mgid_is_link_assigned(&record->mgid) ? ANSWER_NO : ANSWER_YES;
 		assignment->record.mgid = record->mgid;
 		assignment->record.mlid = record->mlid;
 		assignment->record.birth = larger(core->now, assignment->record.birth + 1);
@@ -197,7 +199,13 @@ static void take_look_up(struct core *core, struct assignment *assignment,
 {
 	const struct service_record *found = reply->count ? reply->services : NULL;
 
-	if (reply->count > 1)
+	if (reply->outcome == SA_TOO_MANY)
+		let_go(core, assignment,
+		       verdict_of(
+			       REASON_AMBIGUOUS_OWNER,
+			       "several ports publish this job's group: use --assigned on one node "
+			       "and --follow on the others"));
+	else if (reply->count > 1)
 		let_go(core, assignment,
 		       verdict_of(REASON_AMBIGUOUS_OWNER,
 				  "ports %s and %s both publish this job's group: use --assigned "
@@ -220,7 +228,7 @@ static bool has_rival(const struct assignment *assignment, const struct sa_reply
 		if (reply->services[i].id != service_id(&assignment->member->key.mgid) &&
 		    gid_equal(&reply->services[i].mgid, &assignment->mgid))
 			return true;
-	return false;
+	return reply->outcome == SA_TOO_MANY;
 }
 
 static void take_rivals(struct core *core, struct assignment *assignment,

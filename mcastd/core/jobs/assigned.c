@@ -8,8 +8,8 @@
 #include "mcastd/core/places.h"
 #include "mcastd/core/query.h"
 #include "mcastd/core/sa/failure.h"
-#include "mcastd/core/sa/mlid.h"
 #include "mcastd/core/sa/readiness.h"
+#include "mcastd/core/sa/room.h"
 #include "mcastd/core/sa/set.h"
 #include "mcastd/core/sa/strays.h"
 
@@ -107,8 +107,7 @@ static enum job_request request_for_new_mgid(struct core *core, struct assignmen
 		return JOB_NO_REQUEST;
 	if (!assignment->is_owner)
 		return JOB_LOOK_UP;
-	if (core->settings.mlid_mode != MLID_OFF && !member->history.wanted_mlid &&
-	    !mlids_place_for_jobs(core, member->key.interface))
+	if (core->settings.mlid_mode != MLID_OFF && !member->history.wanted_mlid)
 		return JOB_AWAIT_MLID;
 	return JOB_ASSIGN;
 }
@@ -172,6 +171,7 @@ static void set_request_due(struct core *core, struct assignment *assignment,
 	*waiting = *waiting - (assignment->request != JOB_NO_REQUEST) + (request != JOB_NO_REQUEST);
 	core->moves += request != assignment->request;
 	assignment->request = (uint8_t)request;
+	assignment->awaits_mlid = request == JOB_AWAIT_MLID;
 }
 
 static void follow_membership(struct core *core, struct assignment *assignment,
@@ -329,9 +329,9 @@ static void prepare_publication(struct core *core, struct assignment *assignment
 static struct sa_request prepare(struct core *core, struct assignment *assignment)
 {
 	static const enum sa_operation operations[] = {
-		[JOB_INSPECT] = SA_GET_GROUP,	  [JOB_CHECK] = SA_GET_MEMBERSHIP,
-		[JOB_LOOK_UP] = SA_LIST_SERVICES, [JOB_FIND_RIVALS] = SA_LIST_SERVICES,
-		[JOB_PUBLISH] = SA_SET_SERVICE,	  [JOB_WITHDRAW] = SA_DELETE_SERVICE,
+		[JOB_INSPECT] = SA_GET_GROUP,	[JOB_CHECK] = SA_GET_MEMBERSHIP,
+		[JOB_LOOK_UP] = SA_GET_SERVICE, [JOB_FIND_RIVALS] = SA_GET_SERVICE,
+		[JOB_PUBLISH] = SA_SET_SERVICE, [JOB_WITHDRAW] = SA_DELETE_SERVICE,
 	};
 	const struct membership *member = assignment->member;
 	struct sa_request request = { .operation = operations[assignment->request] };
@@ -343,7 +343,7 @@ static struct sa_request prepare(struct core *core, struct assignment *assignmen
 	request.group.mgid = assignment->record.mgid;
 	request.service = assignment->record;
 	request.service.name = member->key.mgid;
-	if (request.operation == SA_LIST_SERVICES)
+	if (request.operation == SA_GET_SERVICE)
 		request.service.pkey = member->key.interface->link.mapping.pkey;
 	if (assignment->request == JOB_LOOK_UP)
 		request.service.mgid = (struct gid){ 0 };
@@ -385,13 +385,25 @@ static bool is_written(struct core *core, struct assignment *assignment, bool wa
 	return false;
 }
 
+static bool has_room(struct core *core, struct assignment *assignment)
+{
+	const struct port *port = assignment->member->key.interface->port;
+	struct verdict verdict;
+
+	if (assignment->request != JOB_ASSIGN || port_has_room(core, port))
+		return true;
+	verdict = room_verdict(core, port);
+	stage_wait(core, assignment, &verdict);
+	return false;
+}
+
 void assignment_send(struct core *core, struct membership *member)
 {
 	struct assignment *assignment = member->assignment;
 	bool was_published = assignment->is_published;
 	struct sa_request request = prepare(core, assignment);
 
-	if (is_written(core, assignment, was_published)) {
+	if (has_room(core, assignment) && is_written(core, assignment, was_published)) {
 		assignment->query = query_start(core, member->key.interface->port, QUERY_PACED,
 						&request, take_reply, assignment);
 		assignment->query->purpose = assignment->request;

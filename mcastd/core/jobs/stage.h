@@ -22,7 +22,7 @@ enum stage {
 
 enum job_request {
 	JOB_NO_REQUEST,
-	JOB_AWAIT_MLID, /* none yet: the SA's table comes first */
+	JOB_AWAIT_MLID, /* none yet: an MLID is being chosen */
 	JOB_ASSIGN,
 	JOB_SET,
 	JOB_INSPECT, /* does the group exist? */

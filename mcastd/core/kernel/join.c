@@ -3,9 +3,11 @@
 #include "mcastd/core/member/apply.h"
 #include "mcastd/core/member/history.h"
 #include "mcastd/core/member/table.h"
+#include "mcastd/core/member/want.h"
 #include "mcastd/core/places.h"
 #include "mcastd/core/sa/failure.h"
 #include "mcastd/core/sa/readiness.h"
+#include "mcastd/core/sa/room.h"
 #include "mcastd/core/sa/strays.h"
 
 #include <errno.h>
@@ -54,14 +56,6 @@ static void fail_join(struct core *core, struct membership *member, int error)
 	failure_of_join(core, member, error);
 }
 
-static bool is_for_job(const struct membership *member)
-{
-	FOR_EACH_HOLD(hold, member)
-		if (hold->selection->terms.job)
-			return true;
-	return false;
-}
-
 /* The kernel may answer from its cache, and never tells the MTU. */
 static bool needs_check(const struct membership *member, const struct group_record *record)
 {
@@ -71,7 +65,7 @@ static bool needs_check(const struct membership *member, const struct group_reco
 		return false;
 	if (state_has_set(state))
 		return state->set != SET_GRANTED || member->history.attachment.mlid != record->mlid;
-	return state->cache_is_old || member_is_perishable(member) || is_for_job(member);
+	return state->cache_is_old || member_is_perishable(member) || member_is_for_job(member);
 }
 
 static uint8_t known_mtu(const struct membership *member)
@@ -108,6 +102,8 @@ void core_joined(struct core *core, struct membership *member, const struct tick
 	completed.mtu = known_mtu(member);
 	pacer_joined(&interface->port->pacer, member->since, core->now);
 	readiness_note_joined(interface);
+	if (member->state.set != SET_GRANTED)
+		room_note_grant(interface->port);
 	history_adopt(member, &completed);
 	member->history.attachment.gid_index = gid_index;
 	member_change(core, member, must_check ? EVENT_JOINED_UNCHECKED : EVENT_JOINED);
@@ -126,8 +122,10 @@ void core_join_error(struct core *core, struct membership *member, const struct 
 		readiness_note_loss(member->key.interface);
 		member_review(core, member);
 	} else {
-		if (error == ETIMEDOUT)
+		if (error == ETIMEDOUT) {
 			pacer_unanswered(&member->key.interface->port->pacer);
+			room_note_silence(core, member->key.interface->port);
+		}
 		fail_join(core, member, error);
 	}
 }

@@ -100,6 +100,15 @@ static void count_joins(const struct membership *member, const struct member_sta
 		port->pacer.in_flight--;
 }
 
+static void count_room(const struct membership *member, const struct member_state *before)
+{
+	struct port *port = member->key.interface->port;
+
+	if (port)
+		port->room.groups = port->room.groups + state_takes_room(&member->state) -
+				    state_takes_room(before);
+}
+
 static void transit(struct core *core, struct membership *member, enum event event,
 		    const struct circumstances *now)
 {
@@ -107,6 +116,7 @@ static void transit(struct core *core, struct membership *member, enum event eve
 	unsigned effects = state_apply(&member->state, event, now);
 
 	count_joins(member, &before);
+	count_room(member, &before);
 	if (core->settings.logs_transitions)
 		tell(core, NOTE_TRANSITION, member, "%s: %s -> %s", event_cause(event),
 		     state_format(&before).text, state_format(&member->state).text);
@@ -178,11 +188,26 @@ static void come_to_rest(struct core *core, struct membership *member,
 	}
 }
 
+/* Once it has left the group that got a low MLID, it can be placed again. */
+static void end_move(struct membership *member)
+{
+	const struct member_state *state = &member->state;
+
+	if (!member->placement.must_move ||
+	    (!member->claims && (state->kernel || state->debt || state->is_asking)))
+		return;
+	member->placement.must_move = false;
+	if (!member->claims)
+		member->history.wanted_mlid = 0;
+}
+
 void member_review(struct core *core, struct membership *member)
 {
-	struct circumstances now = member_circumstances(core, member);
+	struct circumstances now;
 	enum event event;
 
+	end_move(member);
+	now = member_circumstances(core, member);
 	while ((event = next_event(&member->state, &now))) {
 		transit(core, member, event, &now);
 		check(core, member, &now);

@@ -69,9 +69,9 @@ struct state_text state_format(const struct member_state *state)
 
 const char *step_name(enum step step)
 {
-	return NAME_OF(step, "rest", "joined", "back-off", "pause", "await-kernel", "place",
-		       "set-old", "ask", "join", "set-new", "gather", "leave", "asking", "joining",
-		       "leaving");
+	return NAME_OF(step, "rest", "joined", "back-off", "pause", "await-kernel", "yield",
+		       "place", "set-old", "ask", "join", "set-new", "gather", "leave", "asking",
+		       "joining", "leaving");
 }
 
 #define EVENT_CAUSE(name, cause) [EVENT_##name] = (cause),

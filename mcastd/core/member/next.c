@@ -138,6 +138,8 @@ static struct next step_to_join(const struct member_state *state, const struct c
 	}
 	if (needs_proof(state, now))
 		return ask(QUESTION_CHECK);
+	if (now->must_yield && !now->is_perishable && !state_has_set(state))
+		return just(STEP_YIELD);
 	if (!must_set(state, now))
 		return join_safely(state, now);
 	if (now->needs_mlid)

@@ -71,7 +71,8 @@ enum step {
 	STEP_BACK_OFF,
 	STEP_PAUSE, /* from here on, the core is busy */
 	STEP_AWAIT_KERNEL,
-	STEP_PLACE, /* from here to STEP_SET_NEW, the SA must be awake */
+	STEP_YIELD, /* to IPoIB, after a reset. From here to STEP_SET_NEW, the SA must be awake */
+	STEP_PLACE,
 	STEP_SET_OLD,
 	STEP_ASK,
 	STEP_JOIN,
@@ -119,6 +120,7 @@ struct circumstances {
 	bool has_port, is_roce, is_blocked, has_umad, can_ask, uses_sa;
 	bool has_heir; /* it is retired, and another interface is in its partition */
 	bool lacks_pkey;
+	bool must_yield; /* it was never joined, and others may have yet to regain what they had */
 
 	/* Of its group. */
 	bool is_perishable; /* its MGID may name another group after a loss */
@@ -219,6 +221,13 @@ static inline bool state_is_in_flight(const struct member_state *state)
 {
 	return state->is_asking || state->kernel == KERNEL_JOINING ||
 	       state->kernel == KERNEL_LEAVING;
+}
+
+/* Whether it counts against a limit on the port's groups. */
+static inline bool state_takes_room(const struct member_state *state)
+{
+	return state->kernel || state->set == SET_GRANTED ||
+	       (state->is_asking && state->debt == DEBT_DUE);
 }
 
 static inline bool state_has_set(const struct member_state *state)

@@ -2,6 +2,8 @@
 
 #include "mcastd/core/places.h"
 
+#define RESET_IS_RECENT (30 * SECOND)
+
 bool hold_is_gated(const struct hold *hold)
 {
 	const struct partition *partition = &hold->member->key.interface->partition;
@@ -54,6 +56,24 @@ bool member_keeps_mlid(const struct core *core, const struct membership *member)
 	return core->settings.mlid_mode != MLID_OFF || member->claims || pin_of(member);
 }
 
+bool member_is_for_job(const struct membership *member)
+{
+	FOR_EACH_HOLD(hold, member)
+		if (hold->selection->terms.job)
+			return true;
+	return false;
+}
+
+/* Someone who waits for a group is held back only if there was not room for all before. */
+static bool must_yield(const struct core *core, const struct membership *member, bool is_urgent)
+{
+	const struct port *port = member->key.interface->port;
+
+	return port && port->room.is_yielding && (port->room.was_short || !is_urgent) &&
+	       (core->now < port->room.reset_at + RESET_IS_RECENT ||
+		member->state.next.step == STEP_YIELD);
+}
+
 struct circumstances member_circumstances(const struct core *core, const struct membership *member)
 {
 	const struct interface *interface = member->key.interface;
@@ -82,12 +102,13 @@ struct circumstances member_circumstances(const struct core *core, const struct 
 	now.is_wanted = now.is_urgent = member->claims && !now.is_blocked;
 	now.wants_full = now.is_wanted && member->full_claims;
 	FOR_EACH_HOLD(hold, member) {
-		if (now.is_blocked || !hold_counts(hold))
+		if (now.is_blocked || member->placement.must_move || !hold_counts(hold))
 			continue;
 		now.is_wanted = true;
 		now.wants_full |= !hold->selection->terms.send_only;
 		now.is_urgent |= is_runtime(&hold->holder->identity);
 	}
+	now.must_yield = !now.was_joined && must_yield(core, member, now.is_urgent);
 	return now;
 }
 

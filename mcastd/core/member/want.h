@@ -18,6 +18,8 @@ uint16_t member_wanted_mlid(const struct membership *member);
 /* Whether its Sets name an MLID. */
 bool member_keeps_mlid(const struct core *core, const struct membership *member);
 
+bool member_is_for_job(const struct membership *member);
+
 struct circumstances member_circumstances(const struct core *core, const struct membership *member);
 
 /* Whether a hold counts, the interface can serve it, and its MGID is not lost. */

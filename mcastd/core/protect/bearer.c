@@ -102,6 +102,16 @@ bool bearer_claim(struct core *core, struct protection *protection,
 	return true;
 }
 
+void bearer_count(const struct protection *protection, int change)
+{
+	struct room *room = &protection->port->room;
+
+	if (!protection->kept.bearer_join_state)
+		return;
+	room->groups += (unsigned)change;
+	room->bearers += (unsigned)change;
+}
+
 void bearer_set(struct core *core, struct protection *protection, const struct group_record *bearer,
 		uint8_t join_state)
 {
@@ -113,6 +123,7 @@ void bearer_set(struct core *core, struct protection *protection, const struct g
 	kept->bearer = bearer->mgid;
 	kept->bearer_pkey = bearer->pkey;
 	kept->bearer_join_state = join_state;
+	bearer_count(protection, 1);
 	protection_store(core, protection);
 }
 
@@ -125,6 +136,7 @@ void bearer_drop(struct core *core, struct protection *protection)
 		return;
 	if (kept->bearer_join_state)
 		remnant_add(core, protection->port, &kept->bearer, kept->bearer_join_state);
+	bearer_count(protection, -1);
 	kept->bearer = (struct gid){ 0 };
 	kept->bearer_pkey = kept->bearer_join_state = 0;
 	kept->bearer_space = SPACE_UNSET;
@@ -147,12 +159,14 @@ bool bearer_is_being_deleted(const struct port *port, const struct gid *bearer)
 	return false;
 }
 
-bool bearer_is_in_use(const struct core *core, const struct port *port, const struct gid *bearer)
+/* A scratch group may be given the MGID that a bearer had, but never has its join state. */
+bool bearer_is_in_use(const struct core *core, const struct port *port, const struct gid *bearer,
+		      uint8_t join_state)
 {
 	const struct protection *protection;
 
 	TAILQ_FOREACH(protection, &port->protector->protections, entry)
-		if (protection->kept.bearer_join_state &&
+		if ((protection->kept.bearer_join_state & join_state) &&
 		    gid_equal(&protection->kept.bearer, bearer))
 			return true;
 	return mgid_is_carrier(bearer) && port_holds(core, port, bearer);

@@ -22,6 +22,9 @@ bool may_be_a_programs(const struct port *port, const struct gid *mgid);
 bool bearer_claim(struct core *core, struct protection *protection,
 		  const struct group_record *bearer, enum space space, bool send_only);
 
+/* Adds one that umad joins to the port's count of groups, or takes it off. */
+void bearer_count(const struct protection *protection, int change);
+
 /* Notes it before a request through umad. */
 void bearer_set(struct core *core, struct protection *protection, const struct group_record *bearer,
 		uint8_t join_state);
@@ -29,4 +32,5 @@ void bearer_drop(struct core *core, struct protection *protection);
 
 /* Whether a Delete of the bearer is on its way, and would undo a join. */
 bool bearer_is_being_deleted(const struct port *port, const struct gid *bearer);
-bool bearer_is_in_use(const struct core *core, const struct port *port, const struct gid *bearer);
+bool bearer_is_in_use(const struct core *core, const struct port *port, const struct gid *bearer,
+		      uint8_t join_state);

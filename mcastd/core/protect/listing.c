@@ -112,7 +112,8 @@ static void take_unknown(struct core *core, struct port *port, const struct port
 {
 	if (group->qkey == SCRATCH_QKEY && mgid_is_assigned(&group->mgid))
 		remnant_add(core, port, &group->mgid, JOIN_SEND_ONLY);
-	else if (mgid_is_carrier(&group->mgid) && !bearer_is_in_use(core, port, &group->mgid))
+	else if (mgid_is_carrier(&group->mgid) &&
+		 !bearer_is_in_use(core, port, &group->mgid, JOIN_FULL))
 		remnant_add(core, port, &group->mgid, JOIN_FULL);
 	else if (core_protects(core) && port->protector->census.count &&
 		 may_be_a_programs(port, &group->mgid) && !port_holds(core, port, &group->mgid))

@@ -10,7 +10,6 @@ enum phase {
 	PHASE_CLAIM, /* a membership is its bearer */
 	PHASE_CARRY, /* from here to PHASE_CLEAR, each sends one request */
 	PHASE_LOOK,
-	PHASE_LOOK_AT_ALL,
 	PHASE_ASK_IF_LISTED,
 	PHASE_RIDE,
 	PHASE_CLEAR, /* it is only a bearer that is no longer needed */
@@ -26,6 +25,7 @@ enum setback {
 	SETBACK_TAKEN,
 	SETBACK_OWN_MGID,
 	SETBACK_NO_MLID_LEFT,
+	SETBACK_NO_ROOM,
 	SETBACK_REFUSED,
 };
 
@@ -72,6 +72,14 @@ struct retiring {
 	uint8_t failures;
 };
 
+struct trial {
+	struct query *query;
+	struct group_record broadcast;
+	uint16_t mlid; /* to ask for next */
+	unsigned attempts;
+	bool is_running, has_failed;
+};
+
 /* One port's protection. */
 struct protector {
 	struct protection_list protections; /* by falling MLID */
@@ -86,6 +94,7 @@ struct protector {
 	usec silent_since, resume_at;
 	struct noting noting;
 	struct retiring retiring;
+	struct trial trial;
 };
 
 struct protection_cursor {

@@ -27,6 +27,11 @@
 #define ROUTINE_LAST (300 * SECOND)
 #define UMAD_WINDOW (60 * SECOND)
 
+/* Each query has the SA scan all its groups. Ports with high LIDs, of large fabrics, ask later. */
+#define ROUTINE_A_LID (50 * MS)
+#define RESPITE_A_LID (5 * MS)
+#define RESPITE_MAX (60 * SECOND)
+
 static void stir(struct core *core, struct noting *noting, bool programs_changed)
 {
 	if (programs_changed && (!noting->changed_at || noting->changed_at + CALM < core->now)) {
@@ -152,6 +157,11 @@ static void ask(struct core *core, struct port *port, uint8_t join_state)
 		take_reply, NULL);
 }
 
+static usec end_of_respite(const struct port *port)
+{
+	return port->room.reset_at + smaller(port->facts.lid * RESPITE_A_LID, RESPITE_MAX);
+}
+
 static bool has_cause_to_ask(const struct core *core, const struct protector *protector)
 {
 	return protector->noting.must_ask || protector->count ||
@@ -172,8 +182,10 @@ void noting_run(struct core *core, struct port *port)
 	}
 	if (!noting->routine_at)
 		noting->routine_at =
-			core->now + core_jitter(core, routine_interval(core, protector));
-	if (core_is_due(core, time_to_list(protector))) {
+			core->now +
+			core_jitter(core, clamp(port->facts.lid * ROUTINE_A_LID,
+						routine_interval(core, protector), ROUTINE_LAST));
+	if (core_is_due(core, larger(time_to_list(protector), end_of_respite(port)))) {
 		noting->dirty_since = noting->routine_at = 0;
 		noting->is_leading = false;
 		noting->asked_at = core->now;

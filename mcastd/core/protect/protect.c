@@ -7,6 +7,7 @@
 #include "mcastd/core/protect/retire.h"
 #include "mcastd/core/protect/revive.h"
 #include "mcastd/core/protect/table.h"
+#include "mcastd/core/protect/trial.h"
 
 /* For the programs that come and go with no sign: in a container, or with a thread's QP. */
 #define CENSUS_AFTER_LOSS (3 * SECOND)
@@ -75,6 +76,7 @@ void protect_reset(struct core *core, struct port *port)
 
 	protector->silent_since = protector->resume_at = 0;
 	protector->retiring = (struct retiring){ 0 };
+	protector->trial.has_failed = true;
 	protector->noting.saw_broadcast = protector->noting.is_unanswered = false;
 	TAILQ_FOREACH(protection, &protector->protections, entry) {
 		protection->kept.send_only &= !may_have_new_receiver(&protector->noting);
@@ -251,7 +253,8 @@ void protect_tidy_port(struct core *core, struct port *port)
 	if (!knows_programs(port))
 		return;
 	retire_run(core, port);
-	if (!port->protector->retiring.query)
+	trial_run(core, port);
+	if (!port->protector->retiring.query && !port->protector->trial.query)
 		noting_run(core, port);
 }
 
@@ -260,7 +263,8 @@ bool protect_is_busy(const struct core *core)
 	const struct port *port;
 
 	TAILQ_FOREACH(port, &core->ports, entry)
-		if (revive_is_busy(core, port) || port->protector->retiring.query)
+		if (revive_is_busy(core, port) || port->protector->retiring.query ||
+		    port->protector->trial.query)
 			return true;
 	return false;
 }

@@ -6,6 +6,7 @@
 #include "mcastd/core/protect/bearer.h"
 #include "mcastd/core/protect/table.h"
 #include "mcastd/core/query.h"
+#include "mcastd/core/sa/room.h"
 
 #define RETRY_FIRST (20 * MS)
 #define RETRY_LAST (15 * SECOND) /* for each group of the port that is lost */
@@ -107,6 +108,7 @@ void revive_resume(struct core *core, struct protection *protection)
 	struct group_record bearer = { .mgid = kept->bearer, .pkey = kept->bearer_pkey };
 	bool is_own = is_own_bearer(protection);
 
+	bearer_count(protection, 1);
 	if (kept->bearer_join_state)
 		enter(core, protection, PHASE_RIDE);
 	else if (bearer_claim(core, protection, is_own ? &kept->group : &bearer, kept->bearer_space,
@@ -273,8 +275,6 @@ static void take_look(struct core *core, struct protection *protection,
 {
 	if (reply_group(reply))
 		take_occupant(core, protection, reply_group(reply));
-	else if (reply->outcome == SA_REFUSED && protection->phase == PHASE_LOOK)
-		enter(core, protection, PHASE_LOOK_AT_ALL); /* groups may share an MLID */
 	else if (protection->was_misplaced)
 		try_later(core, protection, PHASE_CARRY, protection->hindrance);
 	else
@@ -365,9 +365,6 @@ static struct sa_request request_of(const struct protection *protection)
 	case PHASE_LOOK:
 		return (struct sa_request){ .operation = SA_GET_GROUP,
 					    .group.mlid = kept->group.mlid };
-	case PHASE_LOOK_AT_ALL:
-		return (struct sa_request){ .operation = SA_LIST_GROUPS,
-					    .group.mlid = kept->group.mlid };
 	case PHASE_ASK_IF_LISTED:
 		return (struct sa_request){ .operation = SA_GET_MEMBERSHIP,
 					    .group.mgid = kept->group.mgid };
@@ -382,11 +379,11 @@ static struct sa_request request_of(const struct protection *protection)
 
 static bool may_send(struct core *core, const struct protection *protection)
 {
-	const struct port *port = protection->port;
+	struct port *port = protection->port;
 
 	return !protection->query && core_is_due(core, protection->due_at) &&
 	       core_is_due(core, port->protector->resume_at) &&
-	       core_is_due(core, pacer_next(&port->pacer, core->now));
+	       core_is_due(core, pacer_next(&port->pacer, core->now)) && query_has_room(core, port);
 }
 
 /* The first request after a loss is also what finds the SA awake. */
@@ -398,6 +395,11 @@ static void send_request(struct core *core, struct protection *protection)
 
 	if (protection->phase != PHASE_CLEAR && bearer_is_being_deleted(port, &request.group.mgid))
 		return;
+	if (protection->phase == PHASE_CARRY && !protection->kept.bearer_join_state &&
+	    !port_has_room(core, port)) {
+		try_later(core, protection, PHASE_CARRY, SETBACK_NO_ROOM);
+		return;
+	}
 	if (protection->phase == PHASE_CARRY)
 		bearer_set(core, protection, &request.group, JOIN_FULL);
 	protection->query = query_start(core, port, is_probe ? QUERY_PACED_PROBE : QUERY_PACED,
@@ -468,7 +470,8 @@ static void clear_remnants(struct core *core, struct port *port)
 	FOR_EACH_SAFE(remnant, &port->protector->remnants, entry) {
 		if (!port_can_ask(port) || !may_send(core, remnant))
 			continue;
-		if (bearer_is_in_use(core, port, &remnant->kept.bearer))
+		if (bearer_is_in_use(core, port, &remnant->kept.bearer,
+				     remnant->kept.bearer_join_state))
 			protection_remove(core, remnant);
 		else
 			send_request(core, remnant);

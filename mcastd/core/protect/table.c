@@ -96,7 +96,8 @@ void remnant_add(struct core *core, struct port *port, const struct gid *mgid, u
 	struct protection *remnant;
 
 	TAILQ_FOREACH(remnant, &port->protector->remnants, entry)
-		if (gid_equal(&remnant->kept.bearer, mgid))
+		if (gid_equal(&remnant->kept.bearer, mgid) &&
+		    remnant->kept.bearer_join_state == join_state)
 			return;
 	remnant = create(core, port, &kept, PHASE_CLEAR);
 	TAILQ_INSERT_TAIL(&port->protector->remnants, remnant, entry);

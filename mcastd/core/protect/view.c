@@ -20,6 +20,8 @@ static const struct {
 	[SETBACK_NO_MLID_LEFT] = { "mlids-exhausted",
 				   "the SA has no MLID left, and a group in a partition that this "
 				   "port is not in has the old one" },
+	[SETBACK_NO_ROOM] = { "port-limit", "the port has all the groups that max-groups-per-port, "
+					    "or the SA, allows" },
 	[SETBACK_REFUSED] = { "refused", "the SA refuses this port a group with the old MLID: the "
 					 "subnet manager's log has the cause" },
 };
@@ -39,7 +41,7 @@ struct protection_view protection_view(const struct core *core, const struct pro
 	struct protection_view view = {
 		.link = interface ? &interface->link : NULL,
 		.group = kept->group,
-		.state = protection->shown,
+		.shown = protection->shown,
 		.send_only = kept->send_only,
 		.is_pinned = protection->is_pinned,
 		.revivals = protection->revivals,
@@ -47,9 +49,9 @@ struct protection_view protection_view(const struct core *core, const struct pro
 		.cutoff = kept->cutoff,
 	};
 
-	if (view.state == PROTECTION_CARRIED)
+	if (view.shown == PROTECTION_CARRIED)
 		view.carrier = kept->bearer;
-	if (view.state == PROTECTION_LOST) {
+	if (view.shown == PROTECTION_LOST) {
 		view.reason = setbacks[protection->setback].reason;
 		view.detail = setbacks[protection->setback].detail;
 	}

@@ -25,6 +25,8 @@ struct audit {
 	usec began_at;
 	size_t step, count;
 	struct sighting *sightings; /* sorted */
+	struct gid *to_ask; /* one by one, where the SA answers no table */
+	size_t to_ask_count;
 };
 
 static int compare_sightings(const void *a, const void *b)
@@ -55,8 +57,10 @@ static bool any_unseen(const struct core *core, const struct port *port, uint8_t
 
 void audit_free(struct port *port)
 {
-	if (port->audit)
+	if (port->audit) {
 		free(port->audit->sightings);
+		free(port->audit->to_ask);
+	}
 	free(port->audit);
 	port->audit = NULL;
 }
@@ -76,6 +80,25 @@ static void finish(struct core *core, struct port *port)
 }
 
 static query_handler take_memberships;
+
+static void sort_sightings(struct audit *audit)
+{
+	if (audit->count)
+		qsort(audit->sightings, audit->count, sizeof(*audit->sightings), compare_sightings);
+}
+
+static void ask_for_one(struct core *core, struct port *port)
+{
+	struct sa_request request = { .operation = SA_GET_MEMBERSHIP };
+
+	if (!port->audit->to_ask_count) {
+		sort_sightings(port->audit);
+		finish(core, port);
+		return;
+	}
+	request.group.mgid = port->audit->to_ask[--port->audit->to_ask_count];
+	query_start(core, port, QUERY_PACED, &request, take_memberships, NULL);
+}
 
 static void ask_next(struct core *core, struct port *port)
 {
@@ -108,27 +131,43 @@ static void take_memberships(struct core *core, const struct query *query,
 {
 	struct port *port = query->port;
 	struct audit *audit = port->audit;
+	uint8_t listed_states =
+		audit->to_ask ? JOIN_FULL | JOIN_SEND_ONLY : query->request.join_state;
 
 	if (reply->outcome != SA_OK && reply->outcome != SA_NO_RECORDS) {
 		usec retry = larger(core->settings.audit_seconds * SECOND / 8, RETRY_MIN);
 
+		if (!audit->to_ask && !port_may_get_tables(port))
+			retry = 0;
 		port->audit_at = smaller(port->audit_at, core->now + core_jitter(core, retry));
 		audit_free(port);
 		return;
 	}
-	note_sightings(audit, reply, query->request.join_state & JOIN_FULL);
-	note_sightings(audit, reply, query->request.join_state & JOIN_SEND_ONLY);
-	if (audit->count)
-		qsort(audit->sightings, audit->count, sizeof(*audit->sightings), compare_sightings);
+	note_sightings(audit, reply, listed_states & JOIN_FULL);
+	note_sightings(audit, reply, listed_states & JOIN_SEND_ONLY);
+	if (audit->to_ask) {
+		ask_for_one(core, port);
+		return;
+	}
+	sort_sightings(audit);
 	ask_next(core, port);
 }
 
 static void begin(struct core *core, struct port *port)
 {
-	port->audit = allocate(1, sizeof(*port->audit));
-	port->audit->began_at = core->now;
+	struct audit *audit = port->audit = allocate(1, sizeof(*port->audit));
+
+	audit->began_at = core->now;
 	core->moves++;
-	ask_next(core, port);
+	if (port_may_get_tables(port)) {
+		ask_next(core, port);
+		return;
+	}
+	audit->to_ask = allocate(HASH_COUNT(core->members), sizeof(*audit->to_ask));
+	FOR_EACH_MEMBER(member, core)
+		if (is_unseen(port, member))
+			audit->to_ask[audit->to_ask_count++] = *member_mgid(member);
+	ask_for_one(core, port);
 }
 
 static bool holds_something(const struct core *core, const struct port *port)

@@ -6,7 +6,9 @@
 #include "mcastd/core/member/table.h"
 #include "mcastd/core/member/want.h"
 #include "mcastd/core/places.h"
+#include "mcastd/core/query.h"
 #include "mcastd/core/sa/readiness.h"
+#include "mcastd/core/sa/room.h"
 #include "mcastd/core/sa/table.h"
 
 #include <errno.h>
@@ -54,6 +56,22 @@ void failure_unanswered(struct core *core, struct membership *member)
 
 	readiness_distrust(member->key.interface);
 	back_off(core, member, &verdict);
+}
+
+bool failure_lacks_room(struct core *core, struct membership *member)
+{
+	struct port *port = member->key.interface->port;
+	struct verdict verdict;
+
+	if (port_has_room(core, port) || state_takes_room(&member->state) ||
+	    member_is_perishable(member) || member->old_ticket || !member_is_wanted(core, member))
+		return false;
+	verdict = room_verdict(core, port);
+	port->room.is_short = true;
+	member_change(core, member, EVENT_DEBT_DOUBTED);
+	back_off(core, member, &verdict);
+	member_review(core, member);
+	return true;
 }
 
 void failure_ask_again_later(struct core *core, struct membership *member)
@@ -113,6 +131,7 @@ void failure_explain(struct core *core, struct membership *member,
 	struct verdict verdict = diagnose(member, record);
 	bool is_unexplained = verdict.reason == REASON_REFUSED;
 
+	member->key.interface->port->room.is_short |= verdict.reason == REASON_MLIDS_EXHAUSTED;
 	if (is_unexplained && rests_on_record(member->reason))
 		member_change(core, member, EVENT_CAUSE_GONE);
 	else if (is_unexplained && could_set_explain(member))
@@ -236,13 +255,17 @@ void failures_run(struct core *core, struct interface *interface)
 		member_apply(core, member, EVENT_RETRY);
 	if (interface->counts[STEP_BACK_OFF] && core_is_due(core, interface->retry_at)) {
 		interface->retry_delay = smaller(interface->retry_delay * 3 / 2, RETRY_LAST);
+		member = TAILQ_FIRST(&interface->queues[STEP_BACK_OFF]);
+		if (reason_is_of_port(
+			    member->reason)) /* the SA decides, so one in each round asks it */
+			member_apply(core, member, EVENT_RETRY);
 		FOR_EACH_SAFE(failed, &interface->queues[STEP_BACK_OFF], entry)
 			retry(core, failed);
 	}
 	member = TAILQ_FIRST(&interface->queues[STEP_GATHER]);
 	if (!member || (may_fail_too(interface) && !core_is_due(core, member->since + GATHER)))
 		return;
-	if (!interface_uses_sa(interface) ||
+	if (!interface_uses_sa(interface) || !port_may_get_tables(interface->port) ||
 	    (interface->counts[STEP_GATHER] <= FEW && !interface->port->table_query))
 		diagnose_each(core, interface);
 	else

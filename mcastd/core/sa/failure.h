@@ -10,6 +10,9 @@ void failure_wrong_roce_mode(struct core *core, struct membership *member, const
 /* For the ends of requests; the caller reviews it. RECORD is NULL if the SA has none. */
 void failure_explain(struct core *core, struct membership *member,
 		     const struct group_record *record);
+/* Before a Set or a join. Returns true if the membership has failed for it. */
+bool failure_lacks_room(struct core *core, struct membership *member);
+
 void failure_unanswered(struct core *core, struct membership *member);
 void failure_ask_again_later(struct core *core, struct membership *member);
 

@@ -3,19 +3,29 @@
 #include "mcastd/core/member/apply.h"
 #include "mcastd/core/member/history.h"
 #include "mcastd/core/member/table.h"
+#include "mcastd/core/member/want.h"
+#include "mcastd/core/query.h"
+#include "mcastd/core/sa/extent.h"
 #include "mcastd/core/sa/readiness.h"
 #include "mcastd/core/sa/table.h"
 
-#define MLID_COUNT (MLID_LAST - MLID_FIRST + 1)
-
-/* IPoIB refills the table from the bottom after an SM restart. */
-#define CLEARANCE 256
+/* For more groups than this, the SA's table costs less than two Gets for each. */
+#define MANY 64
 #define TABLE_AGE_MAX (30 * SECOND)
+#define CHOICES_MAX 8
+
+/* So many MLIDs in a row looked free and were not granted: the SA does not grant them. */
+#define FUTILE_MAX 6
 
 struct plan {
 	bool used[MLID_COUNT];
 	size_t groups; /* that the fabric has, or is about to have */
-	size_t first, end; /* of the span to choose from, counted from MLID_FIRST */
+};
+
+struct placing {
+	struct interface *interface;
+	const struct sa_table *table; /* NULL if each group is looked up */
+	struct plan *plan; /* drawn up at the first choice */
 };
 
 static void mark_used(struct plan *plan, uint16_t mlid)
@@ -24,102 +34,263 @@ static void mark_used(struct plan *plan, uint16_t mlid)
 		plan->used[mlid - MLID_FIRST] = true;
 }
 
-static void draw_up(const struct core *core, const struct port *port, struct plan *plan)
+static struct plan *draw_up(const struct core *core, const struct placing *placing)
 {
-	const struct sa_table *table = port->table;
+	const struct port *port = placing->interface->port;
+	const struct sa_table *table = placing->table;
+	struct plan *plan = allocate(1, sizeof(*plan));
 
-	plan->groups = table ? table->count : 0;
-	for (size_t i = 0; i < plan->groups; i++)
+	plan->groups = table ? table->count : port->extent.mlids;
+	for (size_t i = 0; table && i < table->count; i++)
 		mark_used(plan, table->records[i].mlid);
 	FOR_EACH_MEMBER(member, core)
 		if (member->key.interface->port == port &&
-		    (member->history.wanted_mlid || member->state.next.step == STEP_PLACE)) {
+		    (member->history.wanted_mlid || member->state.next.step == STEP_PLACE ||
+		     member->placement.stage)) {
 			mark_used(plan, member->history.wanted_mlid);
 			plan->groups += !table_find(table, member_mgid(member));
 		}
-	if (core->settings.mlid_mode == MLID_RANGE) {
-		plan->first = core->settings.mlid_first - MLID_FIRST;
-		plan->end = core->settings.mlid_last - MLID_FIRST + 1U;
-		return;
-	}
-	/* Low, because OpenSM rewrites each switch's table up to the highest MLID. */
-	plan->end = smaller(2 * (plan->groups + CLEARANCE), MLID_COUNT);
-	plan->first = smaller(plan->groups + CLEARANCE, plan->end / 2);
-}
-
-/* Hashing makes nodes that create one group at once agree, and others likely to differ. */
-static uint16_t choose(struct plan *plan, const struct gid *mgid)
-{
-	size_t size = plan->end - plan->first;
-	size_t start = size ? hash_bytes(mgid, sizeof(*mgid)) % size : 0;
-	bool *span = plan->used + plan->first;
-	bool *free_place = memchr(span + start, false, size - start);
-
-	if (!free_place)
-		free_place = memchr(span, false, start);
-	if (!free_place) {
-		plan->first = plan->end;
-		return MLID_ANY;
-	}
-	*free_place = true;
-	return (uint16_t)(MLID_FIRST + (free_place - plan->used));
-}
-
-/* Returns NULL while the SA's table is awaited. */
-static struct plan *make_plan(struct core *core, struct interface *interface)
-{
-	usec oldest = core->now - smaller(core->now, TABLE_AGE_MAX);
-	struct plan *plan;
-
-	if (!readiness_allows(core, interface, STEP_PLACE) ||
-	    table_fetch(core, interface->port, oldest) == TABLE_PENDING)
-		return NULL;
-	plan = allocate(1, sizeof(*plan));
-	draw_up(core, interface->port, plan);
 	return plan;
 }
 
-static void place(struct core *core, struct plan *plan, struct membership *member)
+/* Hashing makes nodes that create one group at once agree, and others likely to differ. */
+static uint16_t choose(const struct core *core, struct plan *plan, const struct membership *member)
 {
-	const struct group_record *existing =
-		table_find(member->key.interface->port->table, &member->key.mgid);
+	unsigned choices = member->placement.choices;
+	struct mlid_span span = extent_span(&core->settings, plan->groups);
+	uint64_t hash = hash_bytes(&member->key.mgid, sizeof(struct gid));
+	size_t size = span.end - span.first, start;
+	bool *places = plan->used + span.first, *place;
 
-	history_want_mlid(member, existing && existing->mlid ? existing->mlid
-							     : choose(plan, &member->key.mgid));
+	if (core->settings.mlid_mode != MLID_RANGE)
+		size = smaller(size + size * choices / 2, MLID_COUNT - span.first);
+	for (unsigned i = 0; i < choices; i++)
+		hash = hash_bytes(&hash, sizeof(hash));
+	start = hash % size;
+	place = memchr(places + start, false, size - start);
+	if (!place)
+		place = memchr(places, false, start);
+	if (!place || choices >= CHOICES_MAX)
+		return MLID_ANY;
+	*place = true;
+	return (uint16_t)(MLID_FIRST + (place - plan->used));
+}
+
+static void settle(struct core *core, struct membership *member, uint16_t mlid,
+		   enum placement stage)
+{
+	history_want_mlid(member, mlid);
 	member->history.attachment = (struct attachment){ 0 };
+	member->placement.stage = stage;
 	if (member->is_stored)
 		member_store(core, member);
 }
 
+/* In a crowd the Set of a group that exists is spared, as it would only tell the same again. */
+static void take_group(struct core *core, struct membership *member, const struct sa_reply *reply)
+{
+	const struct group_record *group = reply_group(reply);
+
+	if (!group) {
+		member->placement.stage = PLACEMENT_ABSENT;
+		return;
+	}
+	settle(core, member, group->mlid ? group->mlid : MLID_ANY, PLACEMENT_NONE);
+	if (member_is_for_job(member) && member_is_wanted(core, member) &&
+	    pacer_is_crowded(&member->key.interface->port->pacer, core->now)) {
+		history_adopt(member, group);
+		member_change(core, member, EVENT_SET_GRANTED);
+	}
+}
+
+static void take_answer(struct core *core, const struct query *query, const struct sa_reply *reply)
+{
+	struct membership *member = query->subject;
+	uint16_t candidate = query->request.group.mlid;
+	bool is_answered = !query_is_void(query, reply) && reply->outcome != SA_SILENT;
+
+	member->query = NULL;
+	member_change(core, member, EVENT_ANSWERED);
+	if (reply->outcome == SA_SILENT)
+		readiness_distrust(member->key.interface);
+	if (!candidate && is_answered) {
+		take_group(core, member, reply);
+	} else if (candidate && member->history.wanted_mlid == candidate) {
+		const struct group_record *occupant = reply_group(reply);
+		bool is_taken = occupant && !gid_equal(&occupant->mgid, &member->key.mgid);
+
+		member->history.wanted_mlid = 0;
+		if (is_taken && member->placement.choices < CHOICES_MAX)
+			member->placement.choices++;
+		if (is_answered && !is_taken)
+			settle(core, member, candidate, PLACEMENT_CHECKED);
+	}
+	member_review(core, member);
+}
+
+static void ask(struct core *core, struct membership *member, struct group_record group)
+{
+	struct sa_request request = { .operation = SA_GET_GROUP, .group = group };
+
+	member->query = query_start(core, member->key.interface->port, QUERY_PACED, &request,
+				    take_answer, member);
+	member_apply(core, member, EVENT_ASKED);
+}
+
+static void place_by_table(struct core *core, struct placing *placing, struct membership *member)
+{
+	const struct group_record *existing = table_find(placing->table, &member->key.mgid);
+
+	if (!placing->plan)
+		placing->plan = draw_up(core, placing);
+	if (existing && existing->mlid)
+		settle(core, member, existing->mlid, PLACEMENT_NONE);
+	else
+		settle(core, member, choose(core, placing->plan, member), PLACEMENT_CHOSEN);
+	member_review(core, member);
+}
+
+/* Returns whether the next one may be asked about too. */
+static bool place_by_asking(struct core *core, struct placing *placing, struct membership *member)
+{
+	struct port *port = placing->interface->port;
+	uint16_t candidate;
+
+	if (!core_is_due(core, pacer_next(&port->pacer, core->now)) || !query_has_room(core, port))
+		return false;
+	if (member->placement.stage != PLACEMENT_ABSENT && !member->assignment) {
+		/* The first of a job's nodes make its group, and the crowd need only find it. */
+		if (member_is_for_job(member) && !core_is_due(core, port->pacer.crowd_thins_at))
+			return false;
+		ask(core, member, (struct group_record){ .mgid = member->key.mgid });
+		return true;
+	}
+	if (core->settings.mlid_mode != MLID_RANGE && !placing->table &&
+	    !extent_is_known(core, port))
+		return false;
+	if (!placing->plan)
+		placing->plan = draw_up(core, placing);
+	candidate = choose(core, placing->plan, member);
+	settle(core, member, candidate, candidate == MLID_ANY ? PLACEMENT_NONE : PLACEMENT_ABSENT);
+	if (candidate == MLID_ANY)
+		member_review(core, member);
+	else
+		ask(core, member, (struct group_record){ .mlid = candidate });
+	return true;
+}
+
+/* A job's nodes would all fetch it at once. A group that is placed again knows better than it. */
+static bool can_use_table(const struct membership *member)
+{
+	return !member_is_for_job(member) && !member->placement.choices;
+}
+
+static bool needs_table(const struct interface *interface)
+{
+	const struct membership *member;
+	size_t count = 0;
+
+	if (interface->counts[STEP_PLACE] > MANY && port_may_get_tables(interface->port))
+		TAILQ_FOREACH(member, &interface->queues[STEP_PLACE], entry)
+			if (can_use_table(member) && ++count > MANY)
+				return true;
+	return false;
+}
+
+static void place_all(struct core *core, struct placing *placing)
+{
+	struct interface *interface = placing->interface;
+	const struct assignment *assignment;
+	bool may_ask = !interface->counts[STEP_SET_OLD];
+
+	TAILQ_FOREACH(assignment, &core->assignments, entry)
+		if (may_ask && assignment->member->key.interface == interface &&
+		    assignment->awaits_mlid && !assignment->member->query &&
+		    !assignment->member->history.wanted_mlid)
+			may_ask = place_by_asking(core, placing, assignment->member);
+	FOR_EACH_SAFE(member, &interface->queues[STEP_PLACE], entry) {
+		if (placing->table && can_use_table(member))
+			place_by_table(core, placing, member);
+		else if (may_ask)
+			may_ask = place_by_asking(core, placing, member);
+		else if (!placing->table)
+			break;
+	}
+}
+
 void mlids_place(struct core *core, struct interface *interface)
 {
-	struct plan *plan = interface->counts[STEP_PLACE] ? make_plan(core, interface) : NULL;
+	struct placing placing = { .interface = interface };
+	enum table_status status = TABLE_FAILED;
 
-	if (!plan)
+	if (!(interface->counts[STEP_PLACE] || interface->waiting_jobs) ||
+	    !readiness_allows(core, interface, STEP_PLACE))
 		return;
-	FOR_EACH_SAFE(member, &interface->queues[STEP_PLACE], entry) {
-		place(core, plan, member);
-		member_review(core, member);
+	if (needs_table(interface))
+		status = table_fetch(core, interface->port,
+				     core->now - smaller(core->now, TABLE_AGE_MAX));
+	if (status == TABLE_PENDING)
+		return;
+	placing.table = status == TABLE_READY ? interface->port->table : NULL;
+	place_all(core, &placing);
+	free(placing.plan);
+}
+
+/* A group that was absent, and is now below our choice, was given the lowest free MLID. */
+void mlid_judge(struct core *core, struct membership *member, uint16_t asked, uint16_t mlid)
+{
+	struct port *port = member->key.interface->port;
+	enum placement stage = member->placement.stage;
+	size_t floor = extent_span(&core->settings, 0).first;
+
+	member->placement.stage = PLACEMENT_NONE;
+	if (stage < PLACEMENT_CHOSEN || !asked || asked != member->history.wanted_mlid ||
+	    member->claims)
+		return;
+	if (mlid == asked) {
+		port->futile_choices = 0;
+		port->traits.grants_mlid = ANSWER_YES;
+		return;
 	}
-	free(plan);
+	if (mlid >= MLID_FIRST + larger(floor, port->extent.mlids + 1U) ||
+	    port->futile_choices >= FUTILE_MAX || port->traits.grants_mlid == ANSWER_NO ||
+	    member->placement.choices >= CHOICES_MAX - 1 || member->history.generation)
+		return;
+	/* Once the SA is known to grant them, a miss is only a race with another node. */
+	port->futile_choices +=
+		stage == PLACEMENT_CHECKED && port->traits.grants_mlid != ANSWER_YES;
+	member->placement.choices++;
+	member->placement.must_move = true;
 }
 
-static bool awaits_mlid(const struct assignment *assignment)
+struct ranked {
+	struct membership *member;
+	uint16_t mlid;
+};
+
+static int compare_ranks(const void *a, const void *b)
 {
-	return assignment->is_owner && !assignment->claims_mgid && !assignment->query &&
-	       !assignment->member->history.wanted_mlid;
+	return ((const struct ranked *)b)->mlid - ((const struct ranked *)a)->mlid;
 }
 
-bool mlids_place_for_jobs(struct core *core, struct interface *interface)
+static void order_queue(struct membership_queue *queue, struct ranked *ranks)
 {
-	struct plan *plan = make_plan(core, interface);
-	const struct assignment *assignment;
+	struct membership *member;
+	size_t count = 0;
 
-	if (!plan)
-		return false;
-	TAILQ_FOREACH(assignment, &core->assignments, entry)
-		if (assignment->member->key.interface == interface && awaits_mlid(assignment))
-			place(core, plan, assignment->member);
-	free(plan);
-	return true;
+	TAILQ_FOREACH(member, queue, entry)
+		ranks[count++] = (struct ranked){ member, member->history.wanted_mlid };
+	qsort(ranks, count, sizeof(*ranks), compare_ranks);
+	TAILQ_INIT(queue);
+	for (size_t i = 0; i < count; i++)
+		TAILQ_INSERT_TAIL(queue, ranks[i].member, entry);
+}
+
+void mlids_order(struct interface *interface)
+{
+	struct ranked *ranks = allocate(interface->counts[STEP_SET_OLD], sizeof(*ranks));
+
+	order_queue(&interface->urgent_queues[STEP_SET_OLD], ranks);
+	order_queue(&interface->queues[STEP_SET_OLD], ranks);
+	free(ranks);
 }

@@ -53,6 +53,18 @@ static bool may_be_away(const struct core *core, const struct interface *interfa
 		core->now < interface->readiness.failing_since + LONG_OUTAGE);
 }
 
+static void warn_of_bypass(const struct core *core, const struct interface *interface)
+{
+	char text[256] = "";
+
+	text_append(
+		text, sizeof(text),
+		"%s: the SA does not answer the daemon, although IPoIB has joined: until it does, "
+		"joins go through rdma_cm alone, and MLIDs are not kept",
+		interface->link.name);
+	core->actions->note(core->context, NOTE_WARNING, text);
+}
+
 /* Some SAs may answer only the kernel. IPoIB being ready shows that, unless the SA is away. */
 static void consider_bypass(struct core *core, struct interface *interface)
 {
@@ -66,6 +78,7 @@ static void consider_bypass(struct core *core, struct interface *interface)
 	if (!readiness->bypass)
 		return;
 	readiness->bypassed_at = core->now;
+	warn_of_bypass(core, interface);
 	interface_review(core, interface);
 }
 
@@ -116,6 +129,9 @@ static void take_broadcast(struct core *core, const struct query *query,
 	if (reply->outcome == SA_ABORTED || (readiness->bypass && !record))
 		return;
 	trouble = diagnose_broadcast(&interface->link, &interface->port->facts, reply);
+	if (reason_is_of_port(trouble.reason) && !interface->retired &&
+	    !core->actions->probe(core->context, &interface->link, &interface->edge))
+		trouble = (struct verdict){ 0 }; /* the SA has let IPoIB in, and it decides */
 	if (record) {
 		readiness->broadcast = *record;
 		readiness->has_broadcast = true;
@@ -140,7 +156,7 @@ static void take_broadcast(struct core *core, const struct query *query,
 
 static bool has_requests(const struct interface *interface)
 {
-	return interface->waiting_jobs || interface_count(interface, STEP_PLACE, STEP_SET_NEW);
+	return interface->waiting_jobs || interface_count(interface, STEP_YIELD, STEP_SET_NEW);
 }
 
 static bool must_ask(struct core *core, const struct interface *interface)
@@ -192,6 +208,15 @@ bool readiness_allows(struct core *core, struct interface *interface, enum step 
 		return false;
 	return is_join ? core_is_due(core, readiness->probe_at)
 		       : !interface->port->facts.umad_error;
+}
+
+bool readiness_awaits_calm(struct core *core, struct interface *interface)
+{
+	if (!interface_uses_sa(interface) || !pacer_is_jammed(&interface->port->pacer, core->now))
+		return false;
+	readiness_distrust(interface);
+	core->moves++;
+	return true;
 }
 
 void readiness_note_join(struct core *core, struct interface *interface, int error)

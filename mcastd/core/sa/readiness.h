@@ -8,6 +8,9 @@
 #include "mcastd/core/model.h"
 
 bool readiness_allows(struct core *core, struct interface *interface, enum step step);
+
+/* Whether a join must wait for a shorter queue at the SA. It then has that measured again. */
+bool readiness_awaits_calm(struct core *core, struct interface *interface);
 void readiness_run(struct core *core, struct interface *interface);
 
 /* ERROR is what the call to join returned. */

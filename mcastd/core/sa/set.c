@@ -6,7 +6,9 @@
 #include "mcastd/core/member/want.h"
 #include "mcastd/core/query.h"
 #include "mcastd/core/sa/failure.h"
+#include "mcastd/core/sa/mlid.h"
 #include "mcastd/core/sa/readiness.h"
+#include "mcastd/core/sa/room.h"
 
 enum purpose { FIRST_DEBT, HAD_DEBT };
 
@@ -62,19 +64,22 @@ static void end_repair(struct core *core, struct membership *member,
 	member_change(core, member, is_same ? EVENT_CONFIRMED : EVENT_REPLACED);
 }
 
-static void end_set(struct core *core, struct membership *member, enum purpose purpose,
+static void end_set(struct core *core, struct membership *member, const struct query *query,
 		    const struct sa_reply *reply)
 {
 	member->set_status = reply->status;
 	if (reply_group(reply)) {
 		history_adopt(member, reply_group(reply));
 		member_change(core, member, EVENT_SET_GRANTED);
+		room_note_grant(query->port);
+		mlid_judge(core, member, query->request.group.mlid, reply_group(reply)->mlid);
 		return;
 	}
+	query->port->room.is_short |= reply->outcome == SA_NO_RESOURCES;
 	member_change(core, member,
 		      reply->outcome == SA_NO_RESOURCES ? EVENT_SET_NO_MLID_LEFT
 							: EVENT_SET_REFUSED);
-	if (purpose == FIRST_DEBT)
+	if (query->purpose == FIRST_DEBT)
 		member_change(core, member, EVENT_DEBT_ENDED);
 	failure_after_set(core, member);
 }
@@ -91,12 +96,14 @@ static void take_set(struct core *core, const struct query *query, const struct 
 	} else if (reply->outcome == SA_SILENT) {
 		readiness_distrust(member->key.interface);
 		member->set_status = 0;
-		if (!is_member)
+		if (!is_member) {
 			member_change(core, member, EVENT_SET_SILENT);
+			room_note_silence(core, query->port);
+		}
 	} else if (is_member) {
 		end_repair(core, member, reply_group(reply));
 	} else {
-		end_set(core, member, query->purpose, reply);
+		end_set(core, member, query, reply);
 	}
 	member_review(core, member);
 }

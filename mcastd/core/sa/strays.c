@@ -4,6 +4,9 @@
 #include "mcastd/core/places.h"
 #include "mcastd/core/query.h"
 
+/* Lost packets can look like an SA that answers no table. */
+#define WITHOUT_TABLES (45 * SECOND)
+
 struct stored_membership strays_to_store(const struct interface *interface)
 {
 	return (struct stored_membership){ .port_guid = interface->port_guid,
@@ -94,7 +97,9 @@ static void take_memberships(struct core *core, const struct query *query,
 		take_record(core, interface, &reply->groups[i]);
 	interface->strays_query = NULL;
 	if (query->is_outdated || reply->outcome >= SA_SILENT || interface_is_blocked(interface))
-		interface->strays_at = core->now + KERNEL_PATIENCE;
+		interface->strays_at =
+			core->now +
+			(port_may_get_tables(query->port) ? KERNEL_PATIENCE : WITHOUT_TABLES);
 	else
 		end_search(core, interface);
 }

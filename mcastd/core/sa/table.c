@@ -28,27 +28,34 @@ void table_drop(struct port *port)
 	port->table_failed_at = 0;
 }
 
+struct sa_table *table_of(const struct query *query, const struct sa_reply *reply)
+{
+	size_t size = reply->count * sizeof(*reply->groups);
+	struct sa_table *table = allocate(1, sizeof(*table) + size);
+
+	table->users = 1;
+	table->asked_at = query->sent_at[0];
+	table->count = reply->count;
+	if (size)
+		memcpy(table->records, reply->groups, size);
+	qsort(table->records, reply->count, sizeof(*reply->groups), compare_mgids);
+	return table;
+}
+
 static void take_table(struct core *core, const struct query *query, const struct sa_reply *reply)
 {
 	struct port *port = query->port;
-	size_t size = reply->count * sizeof(*reply->groups);
 
 	(void)core;
 	port->table_query = NULL;
 	if (reply->outcome == SA_ABORTED)
 		return;
-	if (reply->outcome != SA_OK && reply->outcome != SA_NO_RECORDS) {
+	if (reply->outcome > SA_NO_RECORDS) {
 		port->table_failed_at = query->sent_at[0];
 		return;
 	}
 	table_drop(port);
-	port->table = allocate(1, sizeof(*port->table) + size);
-	port->table->users = 1;
-	port->table->asked_at = query->sent_at[0];
-	port->table->count = reply->count;
-	if (size)
-		memcpy(port->table->records, reply->groups, size);
-	qsort(port->table->records, reply->count, sizeof(*reply->groups), compare_mgids);
+	port->table = table_of(query, reply);
 }
 
 enum table_status table_fetch(struct core *core, struct port *port, usec not_before)

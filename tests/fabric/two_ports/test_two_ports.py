@@ -23,8 +23,8 @@ def test_exhausted_mlids(lab, node):
     error = node.json("join", "239.1.2.3", "-i", "ib0", status=1)["error"]
     assert error["reason"] == "mlids-exhausted" and "0x0100" in error["detail"]
     findings = {f["code"]: f["detail"] for f in node.json("doctor", "-i", "ib0")["findings"]}
-    assert "sees 64 groups, and the switches hold 64" in findings["table-nearly-full"]
-    assert "end at 0xc03f" in findings["mlids-not-kept"]
+    assert "holds 64 MLIDs, and 80% or more are in use" in findings["table-nearly-full"]
+    assert "ends at 0xc03f" in findings["mlids-not-kept"]
 
     plain = lab[3].start("[daemon]\nmlid = off\n[group a]\naddress = 239.1.2.4\ninterface = ib0\n")
     node.ctl("join", "239.1.2.3", "-i", "ib0", "--no-wait")
@@ -33,6 +33,19 @@ def test_exhausted_mlids(lab, node):
     rival.stop()
     for each in node, plain:
         each.wait_until_sa_agrees()
+
+
+def test_groups_that_were_never_joined_leave_ipoib_its_mlids(lab, node):
+    # IPoIB joins these two only when it has a packet for them, so they get their MLIDs first.
+    lab[2].run("bash", "-c", "for group in 2 16; do echo >/dev/udp/ff02::$group%ib0/9; done")
+    had = wait_for(lambda: len(groups := lab[2].members()) == 6 and set(groups))
+    had -= {"ff12:601b:ffff::2", "ff12:601b:ffff::16"}
+    node.ctl("join", "239.5.0.0/25", "-i", "ib0", "--no-wait")
+    wait_for(lambda: node.metric("groups", state="joined")
+             + node.metric("groups", reason="mlids-exhausted") == 128)
+    joined = node.metric("groups", state="joined")
+    lab.sm("restart")
+    wait_for(lambda: node.metric("rejoins_total") >= joined and had <= set(lab[2].members()))
 
 
 def test_a_bond_fails_over_and_back(lab, node):

@@ -63,14 +63,15 @@ def test_assigned_groups_are_released_one_by_one(lab, node):
         assert len(lab.services()) == len(mgids)
 
 
-def test_a_slow_sa_leaves_no_stray_assigned_group(lab, node):
-    node.join("239.1.2.3")
-    alloc(node, "first", "--assigned")  # so that the SA's table is at hand
+def test_a_slow_sa_leaves_no_stray_assigned_group(lab):
+    lab.imitate()
+    node = lab[1].start()
+    alloc(node, "first", "--assigned")
     before = node.counters()
-    lab.sm("pause")
+    lab.stall_at_set()
     node.ctl("alloc", "job", "--assigned", "--no-wait")
     wait_for(lambda: (node.counters() - before).joins >= 3)
-    lab.sm("resume")
+    lab.end_stall()
     wait_for(lambda: len(assigned_at_sa(lab)) > 2)
     node.wait_until_sa_agrees()
 

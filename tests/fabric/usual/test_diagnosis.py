@@ -1,7 +1,7 @@
 import os
 
 import pytest
-from harness import DEFAULT_PARTITION, MCASTCTL, run, wait_for
+from harness import DEFAULT_PARTITION, MCASTCTL, findings, run, wait_for
 
 AS_DAEMON = ["setpriv", "--reuid", "daemon", "--regid", "daemon", "--clear-groups"]
 
@@ -13,12 +13,6 @@ def refusal(node, *arguments):
     node.ctl("join", "--no-wait", *arguments)
     node.wait_until_all(state="failed", **error)
     return error["reason"], error["detail"]
-
-
-def findings(node, level, status=0):
-    return {finding["code"]: finding["detail"]
-            for finding in node.json("doctor", status=status)["findings"]
-            if finding["level"] == level}
 
 
 def declare_group(lab, fields):
@@ -114,7 +108,7 @@ def test_without_umad_joins_work_and_doctor_says_what_is_lost(lab):
 
 def test_doctor_on_a_healthy_node_and_without_a_daemon(lab, node):
     assert set(findings(node, "ok")) == {"port", "partition", "sa", "broadcast-group", "table",
-                                         "protection"}
+                                         "mlids-kept", "protection"}
     assert findings(node, "warning") == {}
     node.join("239.1.2.3")
     assert "10 Gb/s and the port at 40 Gb/s" in findings(node, "warning")["slow-group"]

@@ -137,15 +137,16 @@ def test_holds_and_mlids_survive_sigkill(lab, node):
 
 
 def test_a_crash_between_the_set_and_the_join_leaves_no_orphan(lab):
+    lab.imitate()
     node = lab[1].start("[group a]\naddress = 239.1.2.1\n")
     node.wait_until_all(state="joined")
     before = node.counters()
-    lab.sm("pause")
+    lab.stall_at_set()
     node.config.write_text("[group a]\naddress = 239.1.2.1, 239.1.2.2\n")
     node.ctl("reload")
     wait_for(lambda: (node.counters() - before).joins)
     node.stop(signal.SIGKILL)
-    lab.sm("resume")
+    lab.end_stall()
     wait_for(lambda: set(node.at_sa()) == {"ff12:401b:ffff::f01:202"})
     node.start("")
     wait_for(lambda: node.at_sa() == {})

@@ -55,10 +55,11 @@ def test_128_ranks_cost_the_sa_what_one_does(lab, node):
         requests = node.requests()
         return requests.pop(group["mgid"]), requests
 
-    # A Set, a join and a leave. The broadcast group and the table are read unless they are fresh.
-    assert cost_of("one", 1) == (Counters(2, 1, 0), {BROADCAST: ONE_QUERY, "::": ONE_QUERY})
+    # A Get, a Set, a join and a leave, and a Get of the MLID. The broadcast group and the fabric's
+    # size are read unless they are fresh.
+    assert cost_of("one", 1) == (Counters(2, 1, 1), {BROADCAST: ONE_QUERY, "::": Counters(0, 0, 2)})
     own, shared = cost_of("many", 128)
-    assert own == Counters(2, 1, 0)
+    assert own == Counters(2, 1, 1)
     assert shared.items() <= {BROADCAST: ONE_QUERY, "::": ONE_QUERY}.items()
 
 

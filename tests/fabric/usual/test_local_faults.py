@@ -42,7 +42,8 @@ def test_with_a_full_disk_only_what_was_saved_gets_a_set(lab):
     node.config.write_text("[group a]\naddress = 239.1.2.1, 239.1.2.2\n")
     node.ctl("reload")
     wait_for(lambda: node.metric("groups", state="joined") == 2)
-    assert node.requests()["ff12:401b:ffff::f01:202"] == Counters(1, 0, 1)  # a join, and its check
+    # A Get for its MLID, a join, and its check.
+    assert node.requests()["ff12:401b:ffff::f01:202"] == Counters(1, 0, 2)
     lab.restart_sm()
     wait_for(lambda: node.at_sa().get(old["mgid"]) == old["mlid"])
     assert "cannot write" in node.log

@@ -139,7 +139,8 @@ def test_a_reload_touches_only_what_changed(lab):
     node.ctl("reload")
     node.wait_until_all(state="joined")
     wait_for(lambda: node.counters().leaves)
-    assert node.requests() == {"ff12:401b:ffff::f02:c8": Counters(2, 0, 0),  # a Set and a join
+    assert node.requests() == {"ff12:401b:ffff::f02:c8": Counters(2, 0, 1),  # a Get, a Set, a join
+                               "::": Counters(0, 0, 2),  # the fabric's size, and the chosen MLID
                                "ff12:401b:ffff::f02:63": Counters(0, 1, 0)}
     node.wait_until_sa_agrees()
     assert "ff12:401b:ffff::f02:c8" in node.at_sa()

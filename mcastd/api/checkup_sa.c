@@ -1,0 +1,72 @@
+/* What doctor says of the SA's ways: above all, whether MLIDs will be kept on this fabric. */
+#include "mcastd/api/checkup.h"
+
+static void check_granting(json_t *findings, const char *name, const struct sa_traits *traits,
+			   const struct survey_result *answers)
+{
+	if (traits->grants_mlid == ANSWER_YES)
+		finding_add(
+			findings, LEVEL_OK, name, "mlids-kept",
+			"the SA grants a requested MLID, so MLIDs can be kept over an SM restart");
+	else if (traits->grants_mlid == ANSWER_NO && !answers->is_nearly_full)
+		finding_add(
+			findings, LEVEL_WARNING, name, "mlids-not-kept",
+			"the SA does not grant a requested MLID, so an SM restart can cut off "
+			"programs that do not join again; no setting of the daemon changes that");
+	else
+		finding_add(
+			findings, LEVEL_WARNING, name, "mlids-untested",
+			"it is not known whether the SA grants a requested MLID: it had no room "
+			"for a trial group, refused it, or did not answer in time");
+	if (traits->honours_scope == ANSWER_NO)
+		finding_add(findings, LEVEL_WARNING, name, "scope-ignored",
+			    "the SA ignores the scope of a new group, so the groups of 'alloc "
+			    "--assigned' get new MGIDs at an SM restart: use derived ones");
+}
+
+static void check_capacity(json_t *findings, const struct core *core, const char *name,
+			   const struct sa_traits *traits, const struct survey_result *answers)
+{
+	unsigned capacity = (unsigned)smaller(traits->mlid_capacity, MLID_COUNT);
+
+	if (!capacity)
+		finding_add(findings, LEVEL_OK, name, "table",
+			    "the SA shows no switch on this port, so the size of its table is not "
+			    "known");
+	else if (answers->is_nearly_full)
+		finding_add(findings, LEVEL_WARNING, name, "table-nearly-full",
+			    "this port's switch holds %u MLIDs, and 80%% or more are in use: see "
+			    "'mcastctl fabric'",
+			    capacity);
+	else
+		finding_add(findings, LEVEL_OK, name, "table",
+			    "this port's switch holds %u MLIDs, and the top fifth has room",
+			    capacity);
+	if (capacity && core_settings(core)->mlid_mode != MLID_OFF &&
+	    answers->mlids_needed > capacity)
+		finding_add(
+			findings, LEVEL_WARNING, name, "mlids-not-kept",
+			"MLIDs are chosen up to 0x%04zx, but the switch's table ends at 0x%04x: "
+			"set a lower range with 'mlid ='",
+			MLID_FIRST + answers->mlids_needed - 1, MLID_FIRST + capacity - 1);
+}
+
+void checkup_sa(json_t *findings, const struct core *core, const struct survey_result *answers)
+{
+	struct interface_view interface = interface_view(answers->interface);
+	struct sa_traits traits = port_traits(core, interface.port->id);
+	const char *name = interface.link->name;
+
+	check_granting(findings, name, &traits, answers);
+	check_capacity(findings, core, name, &traits, answers);
+	if (traits.answers_tables == ANSWER_NO)
+		finding_add(findings, LEVEL_WARNING, name, "no-tables",
+			    "%s. Held groups work without, but other programs' groups cannot be "
+			    "noted or protected, and 'mcastctl fabric' fails",
+			    diagnose_no_tables().detail);
+	if (traits.group_limit)
+		finding_add(findings, LEVEL_WARNING, name, "port-limit",
+			    "the SA ignores this port's joins past the daemon's %u groups and "
+			    "IPoIB's: raise sa_etm_max_num_mcgs, or set max-groups-per-port lower",
+			    traits.group_limit);
+}

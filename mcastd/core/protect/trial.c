@@ -1,0 +1,112 @@
+#include "mcastd/core/protect/trial.h"
+
+#include "mcastd/core/places.h"
+#include "mcastd/core/protect/bearer.h"
+#include "mcastd/core/protect/noting.h"
+#include "mcastd/core/protect/table.h"
+#include "mcastd/core/query.h"
+#include "mcastd/core/sa/extent.h"
+#include "mcastd/core/sa/room.h"
+
+#define ATTEMPTS 3
+
+/* Above IPoIB's MLIDs, and below those that held groups are given. */
+#define CLEARANCE 128U
+
+/* The first may lie past the switches' tables, so the others are just above the lowest free one. */
+#define STEP 3U
+
+void trial_begin(struct port *port, const struct group_record *broadcast)
+{
+	if (!port->protector->trial.is_running)
+		port->protector->trial =
+			(struct trial){ .is_running = true, .broadcast = *broadcast };
+}
+
+bool trial_is_running(const struct port *port)
+{
+	return port->protector->trial.is_running;
+}
+
+static void take_carrier(struct core *core, const struct query *query, const struct sa_reply *reply)
+{
+	const struct group_record *made = reply_group(reply);
+	struct port *port = query->port;
+	struct trial *trial = &port->protector->trial;
+
+	trial->query = NULL;
+	remnant_add(core, port, &query->request.group.mgid, JOIN_FULL);
+	if (!made)
+		trial->has_failed = true;
+	else if (made->mlid == query->request.group.mlid)
+		port->traits.grants_mlid = ANSWER_YES;
+	else if (++trial->attempts == ATTEMPTS)
+		port->traits.grants_mlid = ANSWER_NO;
+	else
+		trial->mlid = (uint16_t)smaller(made->mlid + STEP * trial->attempts, MLID_LAST);
+}
+
+static void take_assigned(struct core *core, const struct query *query,
+			  const struct sa_reply *reply)
+{
+	const struct group_record *made = reply_group(reply);
+	struct port *port = query->port;
+
+	port->protector->trial.query = NULL;
+	port->protector->trial.has_failed = !made;
+	if (reply->outcome >= SA_SILENT)
+		noting_insist(core, port); /* the group may have been made */
+	if (!made)
+		return;
+	port->traits.honours_scope = mgid_is_link_assigned(&made->mgid) ? ANSWER_NO : ANSWER_YES;
+	remnant_add(core, port, &made->mgid, JOIN_SEND_ONLY);
+}
+
+/* Nodes that try at once share the carrier. Its line has the next run delete it after a crash. */
+static void try_mlid(struct core *core, struct port *port, struct sa_request *request)
+{
+	struct trial *trial = &port->protector->trial;
+	struct stored_protection remnant = { .port_guid = gid_guid(&port->facts.gid),
+					     .bearer_join_state = JOIN_FULL };
+
+	remnant.group.mgid = remnant.bearer = request->group.mgid =
+		mgid_carrier(request->group.pkey, trial->mlid);
+	core->actions->store_protection(core->context, &remnant, false);
+	request->group.qkey = UDP_QKEY;
+	request->join_state = JOIN_FULL;
+	trial->query = query_start(core, port, QUERY_PACED, request, take_carrier, NULL);
+}
+
+static void try_scope(struct core *core, struct port *port, struct sa_request *request)
+{
+	request->group.mgid = (struct gid){ 0 };
+	request->group.qkey = SCRATCH_QKEY;
+	request->join_state = JOIN_SEND_ONLY;
+	port->protector->trial.query =
+		query_start(core, port, QUERY_ONCE, request, take_assigned, NULL);
+}
+
+void trial_run(struct core *core, struct port *port)
+{
+	struct trial *trial = &port->protector->trial;
+	struct sa_request request;
+
+	if (!trial->is_running || trial->query ||
+	    (port_can_ask(port) && !TAILQ_EMPTY(&port->protector->remnants)))
+		return;
+	if (trial->has_failed || !port_can_ask(port) || !port_has_room(core, port) ||
+	    (port->traits.grants_mlid && port->traits.honours_scope)) {
+		trial->is_running = false;
+		return;
+	}
+	if (!extent_is_known(core, port) || !core_is_due(core, pacer_next(&port->pacer, core->now)))
+		return;
+	if (!trial->mlid)
+		trial->mlid =
+			(uint16_t)smaller(MLID_FIRST + port->extent.mlids + CLEARANCE, MLID_LAST);
+	request = (struct sa_request){ .operation = SA_SET_MEMBERSHIP,
+				       .space = SPACE_UDP,
+				       .group = trial->broadcast };
+	request.group.mlid = trial->mlid;
+	(port->traits.grants_mlid ? try_scope : try_mlid)(core, port, &request);
+}

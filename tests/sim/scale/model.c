@@ -1,0 +1,382 @@
+#include "tests/sim/scale/sa.h"
+
+#include <errno.h>
+
+#define KERNEL_RESEND (300 * MS)
+#define KERNEL_SENDS 11
+#define IPOIB_BACK_OFF_MAX (16 * SECOND)
+#define TIME_LIMIT (180 * SECOND)
+#define BOOT_GAP (3 * MS)
+#define PORT_ID 1
+
+/* The kernel's request for one membership, of the daemon's or of IPoIB's. */
+struct ticket {
+	struct node *node;
+	struct membership *member;
+	struct gid mgid;
+	uint32_t tid; /* 0 if no request is in flight */
+	unsigned sends;
+	usec back_off;
+};
+
+struct node {
+	struct core *core;
+	struct ticket *tickets;
+	struct ticket ipoib[IPOIB_JOINS];
+	unsigned ipoib_joined, first_group;
+	usec wake_at;
+	bool complete;
+};
+
+/* A request through umad, on its way. */
+struct letter {
+	struct sa_request request;
+	uint32_t tid;
+	usec timed_out_at;
+};
+
+static struct {
+	const struct scenario *scenario;
+	struct letter **letters;
+	size_t letter_count;
+	uint32_t last_tid;
+	unsigned complete_nodes;
+} fabric;
+
+static struct core *enter(struct node *node)
+{
+	core_set_time(node->core, now);
+	return node->core;
+}
+
+static bool is_complete(const struct node *node)
+{
+	const struct scenario *scenario = fabric.scenario;
+
+	if (scenario->work == WORK_NONE)
+		return node->ipoib_joined == IPOIB_JOINS;
+	if (scenario->work == WORK_PROTECTED)
+		return port_protection_view(node->core, PORT_ID).counts[PROTECTION_RESTORED] ==
+			       scenario->groups_each &&
+		       !core_is_busy(node->core);
+	return core_counters(node->core)->groups[STATE_JOINED][REASON_NONE] ==
+	       scenario->groups_each;
+}
+
+static void take_census(struct node *node)
+{
+	static const struct program program = { .pid = 1 };
+
+	core_set_census(enter(node), PORT_ID,
+			&(struct census){ .began_at = now,
+					  .programs = &program,
+					  .count = 1,
+					  .has_ids = true,
+					  .gained_ids = !core_protection_count(node->core) });
+}
+
+static happening wake;
+
+static void run(struct node *node)
+{
+	usec wake_at;
+	bool complete;
+
+	if (core_census_time(node->core) <= now)
+		take_census(node);
+	wake_at = core_run(enter(node));
+	wake_at = smaller(wake_at, larger(core_census_time(node->core), now + 1));
+	complete = is_complete(node);
+	if (wake_at != NEVER && wake_at != node->wake_at)
+		schedule(wake_at, wake, node, 0);
+	node->wake_at = wake_at;
+	fabric.complete_nodes += (unsigned)(complete - node->complete);
+	node->complete = complete;
+}
+
+static void wake(void *subject, uint64_t unused)
+{
+	struct node *node = subject;
+
+	(void)unused;
+	if (node->wake_at == now)
+		run(node);
+}
+
+static happening send_join;
+
+static void start_join(void *subject, uint64_t unused)
+{
+	struct ticket *ticket = subject;
+
+	(void)unused;
+	ticket->tid = ++fabric.last_tid;
+	ticket->sends = 0;
+	send_join(ticket, ticket->tid);
+}
+
+static void answer_join(void *subject, uint64_t tid)
+{
+	struct ticket *ticket = subject;
+	struct node *node = ticket->node;
+	struct sa_request request = { .operation = SA_SET_MEMBERSHIP, .group.mgid = ticket->mgid };
+	struct group_record record;
+
+	if (ticket->tid != tid)
+		return;
+	ticket->tid = 0;
+	if (ticket->member) {
+		sa_perform(&request, &record);
+		core_joined(enter(node), ticket->member, ticket, &record, 0);
+	} else if (!node->ipoib_joined++) {
+		for (size_t i = 1; i < IPOIB_JOINS; i++)
+			start_join(&node->ipoib[i], 0);
+	}
+	run(node);
+}
+
+static void send_join(void *subject, uint64_t tid)
+{
+	struct ticket *ticket = subject;
+
+	if (ticket->tid != tid)
+		return;
+	if (ticket->sends++ < KERNEL_SENDS) {
+		sa_submit(answer_join, ticket, tid, 1, false);
+		schedule(now + KERNEL_RESEND, send_join, ticket, tid);
+		return;
+	}
+	ticket->tid = 0;
+	if (ticket->member) {
+		core_join_error(enter(ticket->node), ticket->member, ticket, ETIMEDOUT);
+		run(ticket->node);
+	} else {
+		ticket->back_off = clamp(2 * ticket->back_off, 2 * SECOND, IPOIB_BACK_OFF_MAX);
+		schedule(now + ticket->back_off, start_join, ticket, 0);
+	}
+}
+
+static int probe(void *context, const struct link_facts *link, void **edge)
+{
+	const struct node *node = context;
+
+	(void)link, (void)edge;
+	return sa_is_awake() && node->ipoib_joined ? 0 : EADDRNOTAVAIL;
+}
+
+static int join(void *context, const struct link_facts *link, void **edge,
+		const struct join_order *order, struct ticket **result)
+{
+	struct node *node = context;
+	struct ticket *ticket =
+		&node->tickets[(gid_word(&order->mgid, 7) + GROUPS - node->first_group) % GROUPS];
+	int error = probe(context, link, edge);
+
+	if (error)
+		return error;
+	*ticket = (struct ticket){ .node = node, .member = order->member, .mgid = order->mgid };
+	*result = ticket;
+	start_join(ticket, 0);
+	return 0;
+}
+
+/* Only tickets that have failed are left here, and the kernel sends nothing for those. */
+static void leave(void *context, struct ticket *ticket)
+{
+	(void)context, (void)ticket;
+}
+
+static size_t list_groups(const struct node *node, const struct sa_request *request,
+			  struct group_record *records)
+{
+	bool is_whole = request->operation == SA_LIST_GROUPS;
+	size_t count = request->join_state ? 0 : is_whole ? GROUPS : fabric.scenario->groups_each;
+	struct sa_request get = { .group.mgid = mgid_broadcast(&mapping) };
+
+	sa_perform(&get, records);
+	for (unsigned i = 0; i < count; i++) {
+		get.group.mgid = mgid_of((node->first_group + i) % GROUPS);
+		sa_perform(&get, &records[i + 1]);
+	}
+	return count ? count + 1 : 0;
+}
+
+static bool is_table(const struct sa_request *request)
+{
+	return request->operation == SA_LIST_GROUPS || request->operation == SA_LIST_MEMBERSHIPS;
+}
+
+/* Answers come in the order of the requests, so carrying one out only now changes nothing. */
+static void answer_query(void *subject, uint64_t index)
+{
+	static struct group_record records[GROUPS + 1];
+	struct letter *letter = fabric.letters[index];
+	struct sa_reply reply = { .groups = records };
+
+	reply.count = is_table(&letter->request) ? list_groups(subject, &letter->request, records)
+						 : sa_perform(&letter->request, records);
+	reply.outcome = reply.count || is_table(&letter->request) ? SA_OK : SA_NO_RECORDS;
+	if (now < letter->timed_out_at) {
+		core_sa_reply(enter(subject), PORT_ID, letter->tid, &reply);
+		run(subject);
+	}
+	free(letter);
+	fabric.letters[index] = NULL;
+}
+
+static void ask_sa(void *context, uint32_t port_id, uint32_t tid, const struct sa_request *request)
+{
+	struct letter *letter = allocate(1, sizeof(*letter));
+	size_t records = request->operation == SA_LIST_GROUPS ? sa_group_count()
+							      : fabric.scenario->groups_each;
+
+	(void)port_id;
+	*letter = (struct letter){ .request = *request,
+				   .tid = tid,
+				   .timed_out_at = now + request->timeout };
+	fabric.letters = grow(fabric.letters, fabric.letter_count, sizeof(void *));
+	fabric.letters[fabric.letter_count] = letter;
+	sa_submit(answer_query, context, fabric.letter_count++, is_table(request) ? records : 1,
+		  is_table(request));
+}
+
+static void store(void *context, const struct stored_membership *stored, bool is_gone)
+{
+	(void)context, (void)stored, (void)is_gone;
+}
+
+static void store_protection(void *context, const struct stored_protection *stored, bool is_gone)
+{
+	(void)context, (void)stored, (void)is_gone;
+}
+
+static bool write_stored(void *context)
+{
+	(void)context;
+	return true;
+}
+
+static bool has_news(void *context)
+{
+	(void)context;
+	return false;
+}
+
+static void note(void *context, enum note kind, const char *text)
+{
+	(void)context, (void)text;
+	if (kind == NOTE_ILLEGAL_STATE)
+		abort();
+}
+
+static const struct core_actions actions = {
+	.probe = probe,
+	.join = join,
+	.leave = leave,
+	.has_news = has_news,
+	.ask_sa = ask_sa,
+	.store = store,
+	.store_protection = store_protection,
+	.write_stored = write_stored,
+	.note = note,
+};
+
+static void hold_groups(void *subject, uint64_t is_job)
+{
+	struct node *node = subject;
+	struct identity who = { .kind = is_job ? HOLDER_JOB : HOLDER_CONFIG, .name = "a" };
+
+	for (unsigned i = 0; i < fabric.scenario->groups_each; i++) {
+		struct address address = { ADDRESS_MGID,
+					   mgid_of((node->first_group + i) % GROUPS) };
+
+		core_hold(enter(node), &who,
+			  &(struct hold_run){ .terms.job = is_job ? JOB_DERIVED : JOB_NONE,
+					      .range = { address, 1 } });
+	}
+	run(node);
+}
+
+static void boot(void *subject, uint64_t number)
+{
+	const struct scenario *scenario = fabric.scenario;
+	struct node *node = subject;
+	struct port_facts port = { .id = PORT_ID,
+				   .state = PORT_ACTIVE,
+				   .lid = (uint16_t)(number + 1),
+				   .rate = 100,
+				   .mtu = 4096,
+				   .pkeys = (uint16_t[]){ PKEY_DEFAULT },
+				   .pkey_count = 1 };
+	struct link_facts link = {
+		.name = "ib0", .index = 1, .is_up = true, .port_id = PORT_ID, .mapping = mapping
+	};
+
+	node->first_group = scenario->work == WORK_JOB ? 0 : pick(GROUPS);
+	node->ipoib_joined = IPOIB_JOINS;
+	node->tickets = allocate(scenario->groups_each, sizeof(*node->tickets));
+	node->core = core_new(&actions, node, hash_bytes(&number, sizeof(number)));
+	core_set_settings(enter(node),
+			  &(struct settings){ .mlid_mode = scenario->mlid_mode,
+					      .protects = scenario->work == WORK_PROTECTED });
+	core_set_topology(node->core, &(struct topology){ &port, 1, &link, 1 });
+	if (scenario->work == WORK_HELD)
+		hold_groups(node, false);
+	run(node);
+}
+
+static void reregister(void *subject, uint64_t unused)
+{
+	struct node *node = subject;
+
+	(void)unused;
+	if (!fabric.scenario->without_ipoib) {
+		node->ipoib_joined = 0;
+		for (size_t i = 0; i < IPOIB_JOINS; i++)
+			node->ipoib[i] = (struct ticket){ .node = node };
+		start_join(node->ipoib, 0);
+	}
+	core_port_reset(enter(node), PORT_ID);
+	run(node);
+}
+
+/* Neither a launcher nor an SM takes the nodes in the order of their LIDs. */
+static void disturb(struct node *nodes)
+{
+	const struct scenario *scenario = fabric.scenario;
+
+	for (unsigned i = 0; i < scenario->nodes; i++)
+		schedule(now + pick((unsigned)scenario->spread + MS),
+			 scenario->work == WORK_JOB ? hold_groups : reregister, &nodes[i], true);
+	agenda_run(scenario->spread + MS);
+}
+
+struct result simulate(const struct scenario *scenario)
+{
+	struct node *nodes = allocate(scenario->nodes, sizeof(*nodes));
+	usec gap = BOOT_GAP * larger(scenario->groups_each / 8, 1), awake_at;
+	struct result result = { 0 };
+
+	agenda_start(1);
+	memset(&fabric, 0, sizeof(fabric));
+	fabric.scenario = scenario;
+	sa_start(scenario, &result);
+	for (unsigned i = 0; i < scenario->nodes; i++)
+		schedule(now + gap * i, boot, &nodes[i], i);
+	agenda_run(gap * scenario->nodes + 60 * SECOND);
+	awake_at = now + scenario->deaf_for;
+	sa_restart(awake_at);
+	disturb(nodes);
+	while (fabric.complete_nodes < scenario->nodes && agenda_step(awake_at + TIME_LIMIT))
+		continue;
+	result.took = fabric.complete_nodes < scenario->nodes ? NEVER : now - awake_at;
+	for (unsigned i = 0; i < scenario->nodes; i++) {
+		core_free(nodes[i].core);
+		free(nodes[i].tickets);
+	}
+	for (size_t i = 0; i < fabric.letter_count; i++)
+		free(fabric.letters[i]);
+	free((void *)fabric.letters);
+	free(nodes);
+	return result;
+}
