@@ -39,22 +39,43 @@ static void pass_barrier(struct core *core, const struct query *query, const str
  * OpenSM has one queue for Sets and Deletes and another for Gets, so a Get would overtake the
  * leaves. Deleting a ServiceRecord that does not exist changes nothing, and waits its turn.
  */
-static struct sa_request barrier_request(const struct interface *interface)
+static void send_barrier(struct core *core, const struct interface *interface)
 {
-	return (struct sa_request){
+	struct port *port = interface->port;
+	struct sa_request request = {
 		.operation = SA_DELETE_SERVICE,
-		.service = { .owner = interface->port->facts.gid,
-			     .pkey = interface->link.mapping.pkey },
+		.service = { .owner = port->facts.gid, .pkey = interface->link.mapping.pkey },
 	};
+
+	port->leave_barrier = query_start(core, port, QUERY_SINGLE, &request, pass_barrier, NULL);
+}
+
+/* A group that is left for a better MLID is looked up next, and must be gone by then. */
+static const struct interface *interface_with_move(const struct core *core, const struct port *port)
+{
+	const struct interface *interface;
+	const struct membership *member;
+
+	TAILQ_FOREACH(interface, &core->interfaces, entry)
+		TAILQ_FOREACH(member, &interface->queues[STEP_LEAVING], entry)
+			if (interface->port == port && member->placement.must_move &&
+			    interface_uses_sa(interface))
+				return interface;
+	return NULL;
 }
 
 void leaves_run(struct core *core, struct port *port)
 {
 	struct interface *interface, *last = NULL;
+	const struct interface *moving;
 	unsigned sent = 0;
 
 	if (port->leave_barrier || (port->leave_at && !core_is_due(core, port->leave_at)))
 		return;
+	if (port->leave_at && (moving = interface_with_move(core, port))) {
+		send_barrier(core, moving);
+		return;
+	}
 	if (port->leave_at)
 		finish_batch(core, port, false);
 	port->leave_at = 0;
@@ -66,14 +87,10 @@ void leaves_run(struct core *core, struct port *port)
 				     EVENT_LEAVE_SENT);
 			last = interface;
 		}
-	if (sent == BATCH && interface_uses_sa(last)) {
-		struct sa_request request = barrier_request(last);
-
-		port->leave_barrier =
-			query_start(core, port, QUERY_SINGLE, &request, pass_barrier, NULL);
-	} else if (sent) {
+	if (sent == BATCH && interface_uses_sa(last))
+		send_barrier(core, last);
+	else if (sent)
 		port->leave_at = core->now + SETTLE + 2 * port->pacer.delay;
-	}
 }
 
 static bool has_guarded_leave(const struct membership_queue *queue)
