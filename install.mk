@@ -7,14 +7,14 @@ LDCONFIG ?= ldconfig
 
 .PHONY: install uninstall deb
 
-# The daemon has SYSCONFDIR compiled in, so it is rebuilt when that changes.
+# The programs have SYSCONFDIR compiled in, so they are rebuilt when that changes.
 ifneq ($(file <$(BUILD)/sysconfdir),$(SYSCONFDIR))
 .PHONY: $(BUILD)/sysconfdir
 endif
 $(BUILD)/sysconfdir:
 	@mkdir -p $(@D)
 	@echo '$(SYSCONFDIR)' >$@
-$(BUILD)/obj/mcastd/main.o: $(BUILD)/sysconfdir
+$(addprefix $(BUILD)/obj/,mcastd/main.o mcastctl/options.o mcastctl/sa_key.o): $(BUILD)/sysconfdir
 
 define newline
 
@@ -32,6 +32,9 @@ $(call $(1),data,lib/mcast.h,$(INCLUDEDIR)/mcast.h)
 $(call $(1),template,lib/mcast.pc.in,$(PKGCONFIGDIR)/libmcast.pc)
 $(call $(1),data,etc/mcastctl.bash,$(COMPLETIONDIR)/mcastctl)
 $(call $(1),template,etc/mcastd.service.in,$(SYSTEMLIBDIR)/systemd/system/mcastd.service)
+$(call $(1),template,etc/mcastd-metrics.service.in,$(SYSTEMLIBDIR)/systemd/system/mcastd-metrics.service)
+$(call $(1),data,etc/mcastd-metrics.timer,$(SYSTEMLIBDIR)/systemd/system/mcastd-metrics.timer)
+$(call $(1),data,etc/mcastd-alerts.yml,$(DATADIR)/mcastd/mcastd-alerts.yml)
 $(call $(1),data,etc/mcastd.sysusers,$(SYSTEMLIBDIR)/sysusers.d/mcastd.conf)
 $(call $(1),data,etc/90-mcastd.rules,$(SYSTEMLIBDIR)/udev/rules.d/90-mcastd.rules)
 $(call $(1),script,etc/slurm-hook.in,$(LIBEXECDIR)/mcastd/slurm-hook)
@@ -79,7 +82,7 @@ install: all
 # The configuration and the user stay.
 uninstall:
 	$(call each_file,remove_file)
-	@rmdir $(foreach path,$(DOCDIR)/docs $(DOCDIR)/examples $(DOCDIR) $(LIBEXECDIR)/mcastd, \
+	@rmdir $(foreach path,$(DOCDIR)/docs $(DOCDIR)/examples $(DOCDIR) $(LIBEXECDIR)/mcastd $(DATADIR)/mcastd, \
 		"$(DESTDIR)$(path)") 2>/dev/null || true
 	$(refresh_libraries)
 

@@ -9,15 +9,16 @@ _mcastctl_options() {
 	case $1 in
 	join) echo "$join --mlid" ;;
 	leave) echo "$match --user" ;;
-	list) echo "$match --protected" ;;
+	list) echo "$match --protected --state" ;;
 	watch) echo --protected ;;
 	map) echo --pkey --space --scope ;;
 	alloc) echo "$alloc --format" ;;
 	env) echo --format --user ;;
 	release) echo --user ;;
 	run) echo "$alloc" ;;
-	doctor) echo -i --interface --timeout ;;
-	fabric) echo -i --interface ;;
+	doctor) echo "$match --timeout --node --quiet" ;;
+	fabric) echo "$match --members --key-file" ;;
+	metrics) echo --output ;;
 	ping) echo "$match --count --expect --interval --timeout" ;;
 	listen) echo "$match --count --interval --timeout" ;;
 	esac
@@ -38,7 +39,9 @@ _mcastctl_values() {
 	case $1 in
 	-i | --interface) _mcastctl_interfaces ;;
 	--pkey) sort -u /sys/class/net/*/pkey 2>/dev/null ;;
-	--space) echo ipoib udp ;;
+	--space) echo socket rdma both ipoib udp ;;
+	--state) echo joined joining waiting failed lost ready restored carried ;;
+	--key-file | --output) ;;
 	--rate) echo port partition 2.5 10 20 40 56 100 200 400 ;;
 	--mtu) echo port partition 256 512 1024 2048 4096 ;;
 	--format) echo sh slurm ;;
@@ -59,8 +62,8 @@ _mcastctl_offer_files() {
 }
 
 _mcastctl() {
-	local verbs='join leave list watch ports map reload alloc env release run doctor fabric
-		metrics ping listen'
+	local verbs='join leave list watch ports map reload alloc env release run status doctor
+		fabric metrics ping listen'
 	local current=${COMP_WORDS[COMP_CWORD]} verb='' option='' word i
 
 	COMPREPLY=()
@@ -84,7 +87,7 @@ _mcastctl() {
 	done
 	[[ ! $option || $current != = ]] || current=
 
-	if [[ $option == --socket ]]; then
+	if [[ $option == --socket || $option == --key-file || $option == --output ]]; then
 		_mcastctl_offer_files "$current"
 	elif [[ $option == --user ]]; then
 		_mcastctl_offer -u -- "$current"

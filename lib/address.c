@@ -1,6 +1,7 @@
 #include "lib/address.h"
 
 #include "lib/mgid.h"
+#include "lib/spelling.h"
 
 #include <arpa/inet.h>
 #include <ctype.h>
@@ -104,27 +105,12 @@ uint64_t gid_guid(const struct gid *gid)
 	return (uint64_t)to_number(gid);
 }
 
-/* OpenSM's log also writes an MGID as two halves: 0xff12401bffff0000 : 0x00000000ffffffff. */
-static bool parse_halves(const char *text, struct gid *gid)
+/* On RoCE v2 the MGID of an IPv4 group is ::ffff: and that group. */
+static bool is_roce_mgid(const struct gid *gid)
 {
-	uint128 number = 0;
+	static const uint8_t prefix[IPV4_OFFSET] = { [10] = 0xff, 0xff };
 
-	for (int half = 0; half < 2; half++) {
-		if (half)
-			text += strspn(text, " :");
-		if (!strncasecmp(text, "0x", 2))
-			text += 2;
-		for (int i = 0; i < 16; i++, text++) {
-			int digit = tolower((unsigned char)*text);
-
-			if (!isxdigit(digit))
-				return false;
-			number = number << 4 |
-				 (unsigned)(digit <= '9' ? digit - '0' : digit - 'a' + 10);
-		}
-	}
-	*gid = from_number(number);
-	return !*text;
+	return !memcmp(gid, prefix, sizeof(prefix)) && gid->bytes[IPV4_OFFSET] >> 4 == 0xe;
 }
 
 static bool parse_address(const char *text, enum reading reading, struct address *address,
@@ -141,7 +127,7 @@ static bool parse_address(const char *text, enum reading reading, struct address
 						   : reading == READ_AS_MGID;
 
 		address->kind = mgid ? ADDRESS_MGID : ADDRESS_IPV6;
-	} else if (reading != READ_AS_IP && parse_halves(text, &address->value)) {
+	} else if (reading != READ_AS_IP && spelling_parse_gid(text, bytes)) {
 		address->kind = ADDRESS_MGID;
 	} else {
 		return fail(cause, "'%s' is not %s", text,
@@ -149,16 +135,22 @@ static bool parse_address(const char *text, enum reading reading, struct address
 			    : reading == READ_AS_IP ? "an IP address"
 						    : "an IPv4 group, an IPv6 group or an MGID");
 	}
+	if (is_roce_mgid(&address->value)) {
+		address->kind = ADDRESS_IPV4;
+		memset(bytes, 0, IPV4_OFFSET);
+		return true;
+	}
 	return bytes[0] == 0xff ||
 	       fail(cause, "%s is not multicast: IPv6 groups and MGIDs start with ff", text);
 }
 
+/* A group that is copied from a log may bring the punctuation that follows it. */
 static char *trim(char *text)
 {
 	size_t length;
 
 	text += strspn(text, " \t");
-	for (length = strlen(text); length && isblank((unsigned char)text[length - 1]);)
+	for (length = strlen(text); length && strchr(" \t,;", text[length - 1]);)
 		text[--length] = '\0';
 	return text;
 }
@@ -207,9 +199,10 @@ bool range_parse(const char *text, struct range *range, struct cause *cause)
 	if (snprintf(copy, sizeof(copy), "%s", text) >= (int)sizeof(copy))
 		return fail(cause, "'%.40s...' is too long to be a group", text);
 	start = trim(copy);
-	if (!strncasecmp(start, "mgid:", 5) || !strncasecmp(start, "ip:", 3)) {
+	if (!strncasecmp(start, "mgid:", 5) || !strncasecmp(start, "mgid=", 5) ||
+	    !strncasecmp(start, "ip:", 3)) {
 		reading = tolower((unsigned char)*start) == 'm' ? READ_AS_MGID : READ_AS_IP;
-		start = strchr(start, ':') + 1;
+		start = strpbrk(start, ":=") + 1;
 	}
 	rest = start + strcspn(start, "/-");
 	separator = *rest;
@@ -278,6 +271,42 @@ struct address_text address_format(const struct address *address)
 	if (!is_ambiguous(address))
 		return format_bare(address);
 	return range_format(&(struct range){ *address, 1 });
+}
+
+struct address_text mgid_format(const struct gid *mgid)
+{
+	if (mgid->bytes[0] != 0xff)
+		return gid_format(mgid);
+	return address_format(&(struct address){ ADDRESS_MGID, *mgid });
+}
+
+bool range_may_be_mgid(const char *text, struct range *range)
+{
+	struct cause unused;
+
+	return range_parse(text, range, &unused) && range->first.kind == ADDRESS_IPV6 &&
+	       !strcasestr(text, "ip:");
+}
+
+bool range_is_doubtful(const char *text, struct cause *doubt)
+{
+	struct range range;
+
+	/* Scope 1 never leaves the host, and perftest's MGID has it. Most other MGIDs start ff12.
+	 */
+	if (range_may_be_mgid(text, &range) &&
+	    ((range.first.value.bytes[1] & 0x0f) == 1 || range.first.value.bytes[1] == 0x12))
+		return !fail(
+			doubt,
+			"%s is read as an IPv6 group: write mgid:%s if it is an MGID, or ip:%s "
+			"to confirm",
+			text, text, text);
+	/* As /proc/net/igmp6 prints a group. */
+	if (!strpbrk(text, ":xX.") && range_parse(text, &range, doubt) &&
+	    strlen(text) == 2 * sizeof(struct gid) && is_ambiguous(&range.first))
+		return !fail(doubt, "%s is read as an MGID: write %s if it is an IPv6 group", text,
+			     gid_format(&range.first.value).text);
+	return false;
 }
 
 int address_compare(const struct address *a, const struct address *b)

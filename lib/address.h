@@ -38,7 +38,14 @@ uint64_t gid_guid(const struct gid *gid);
 bool range_parse(const char *text, struct range *range, struct cause *cause);
 struct address range_at(const struct range *range, uint32_t index);
 
-/* Both give text that range_parse reads back the same. */
+/* Whether TEXT is read as IPv6 only because it lacks a signature or a prefix. */
+bool range_may_be_mgid(const char *text, struct range *range);
+
+/* Whether its writer probably meant it otherwise than it is read. */
+bool range_is_doubtful(const char *text, struct cause *doubt);
+
+/* These give text that range_parse reads back as the same group. */
+struct address_text mgid_format(const struct gid *mgid);
 struct address_text address_format(const struct address *address);
 struct address_text range_format(const struct range *range);
 

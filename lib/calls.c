@@ -135,9 +135,12 @@ static bool read_options(const struct mcast_options *given, struct mcast_options
 	return (!options->interface || interface_check(options->interface, cause)) &&
 	       (!options->pkey || pkey_parse(format_hex(options->pkey).text, &number, cause)) &&
 	       (!options->mlid || mlid_parse(format_hex(options->mlid).text, &number, cause)) &&
-	       (!options->space || space_parse(options->space, &space, cause)) &&
+	       (!options->space || space_is_both(options->space) ||
+		space_parse(options->space, &space, cause)) &&
 	       (!options->rate || rate_parse(options->rate, &code, cause)) &&
 	       (!options->mtu || mtu_parse(options->mtu, &code, cause)) &&
+	       (!options->state || text_is_printable(options->state) ||
+		fail(cause, "'%s' is not a state", options->state)) &&
 	       (!options->kind || job_kind_parse(options->kind, &kind, cause));
 }
 
@@ -197,6 +200,8 @@ static int call_with(const char *method, const char *key, json_t *subject, enum 
 	json_object_set_new(parameters, key, subject);
 	set_if(parameters, options.flags & MCAST_PROTECTED && !strcmp(method, "List"), "protected",
 	       json_true());
+	set_if(parameters, options.state && !strcmp(method, "List"), "state",
+	       json_string(options.state));
 	status = client_call(listener->handle, method, parameters,
 			     (options.timeout > 0 ? options.timeout : DEFAULT_TIMEOUT) +
 				     DAEMON_PATIENCE,

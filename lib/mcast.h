@@ -27,7 +27,7 @@ enum mcast_flag {
 struct mcast_options {
 	size_t size;
 	const char *interface;
-	const char *space; /* "ipoib" or "udp" */
+	const char *space; /* "socket" or "ipoib", "rdma" or "udp", or "both" */
 	const char *rate; /* "port", "partition" or Gb/s */
 	const char *mtu; /* "port", "partition" or bytes */
 	const char *kind; /* of job groups: "derived", "ipv4", "assigned" or "follow" */
@@ -40,12 +40,13 @@ struct mcast_options {
 	uint32_t uid;
 	unsigned mlid; /* mcast_join only */
 	unsigned reserved;
+	const char *state; /* mcast_list only */
 };
 
 #define MCAST_OPTIONS_INIT \
 	{ \
 		sizeof(struct mcast_options), NULL, NULL, NULL, NULL, NULL, 0, 0, 0, 0, 0, 0, 0, \
-			0, 0 \
+			0, 0, NULL \
 	}
 
 /* Valid until the callback returns. What is not known is NULL or 0. Fields may be added. */

@@ -17,6 +17,28 @@ static void set_word(struct gid *gid, size_t index, unsigned word)
 	gid->bytes[2 * index + 1] = (uint8_t)word;
 }
 
+static bool is_mapped(const struct gid *gid)
+{
+	uint16_t signature = gid_word(gid, 1);
+
+	return signature == SIGNATURE_IPOIB_V4 || signature == SIGNATURE_IPOIB_V6 ||
+	       signature == SIGNATURE_UDP_V4 || signature == SIGNATURE_UDP_V6;
+}
+
+static bool names_partition(const struct gid *mgid)
+{
+	return is_mapped(mgid) && gid_word(mgid, 2) & ~PKEY_FULL;
+}
+
+struct gid mgid_without_partition(const struct gid *mgid)
+{
+	struct gid open = *mgid;
+
+	if (is_mapped(mgid))
+		set_word(&open, 2, 0);
+	return open;
+}
+
 static struct gid map_roce(const struct address *address, enum link_layer layer)
 {
 	struct gid mgid = address->value;
@@ -33,6 +55,8 @@ struct gid mgid_map(const struct address *address, enum space space, const struc
 	struct gid mgid = address->value;
 	bool udp = space == SPACE_UDP;
 
+	if (address->kind == ADDRESS_MGID && is_mapped(&mgid) && !names_partition(&mgid))
+		set_word(&mgid, 2, mapping->pkey | PKEY_FULL);
 	if (address->kind == ADDRESS_MGID)
 		return mgid;
 	if (mapping->layer != LINK_INFINIBAND)
@@ -56,14 +80,6 @@ struct gid mgid_broadcast(const struct mapping *mapping)
 
 	memset(mgid.bytes + 12, 0xff, 4);
 	return mgid;
-}
-
-static bool is_mapped(const struct gid *gid)
-{
-	uint16_t signature = gid_word(gid, 1);
-
-	return signature == SIGNATURE_IPOIB_V4 || signature == SIGNATURE_IPOIB_V6 ||
-	       signature == SIGNATURE_UDP_V4 || signature == SIGNATURE_UDP_V6;
 }
 
 static enum space signature_space(const struct gid *mgid)
@@ -155,7 +171,7 @@ bool mgid_is_link_assigned(const struct gid *mgid)
 
 uint16_t address_pkey(const struct address *address)
 {
-	if (address->kind != ADDRESS_MGID || !is_mapped(&address->value))
+	if (address->kind != ADDRESS_MGID || !names_partition(&address->value))
 		return 0;
 	return gid_word(&address->value, 2) | PKEY_FULL;
 }

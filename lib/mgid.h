@@ -34,8 +34,9 @@ struct mgid_meaning {
 	struct address address; /* of an IPv6 group, only the low 80 bits are known */
 };
 
-/* An address that is an MGID already maps to itself. */
+/* An MGID maps to itself, but zero in the place of a P_Key is filled in, as in partitions.conf. */
 struct gid mgid_map(const struct address *address, enum space space, const struct mapping *mapping);
+struct gid mgid_without_partition(const struct gid *mgid);
 struct gid mgid_broadcast(const struct mapping *mapping);
 struct mgid_meaning mgid_decode(const struct gid *mgid);
 

@@ -40,14 +40,50 @@ bool mlid_parse(const char *text, uint16_t *mlid, struct cause *cause)
 	return true;
 }
 
+bool space_is_both(const char *text)
+{
+	return text && !strcasecmp(text, "both");
+}
+
 bool space_parse(const char *text, enum space *space, struct cause *cause)
 {
-	if (!strcasecmp(text, "ipoib"))
+	if (!strcasecmp(text, "ipoib") || !strcasecmp(text, "socket"))
 		*space = SPACE_IPOIB;
-	else if (!strcasecmp(text, "udp"))
+	else if (!strcasecmp(text, "udp") || !strcasecmp(text, "rdma"))
 		*space = SPACE_UDP;
+	else if (space_is_both(text))
+		return fail(cause, "this is about one group, which is in one space: write socket "
+				   "or rdma in place of 'both'");
 	else
-		return fail(cause, "'%s' is not a space: write ipoib or udp", text);
+		return fail(cause,
+			    "'%s' is not a space: write socket (or ipoib), rdma (or udp) or both",
+			    text);
+	return true;
+}
+
+bool duration_parse(const char *text, unsigned most, unsigned *seconds, struct cause *cause)
+{
+	static const struct {
+		const char *name;
+		unsigned seconds;
+	} units[] = { { "s", 1 },    { "sec", 1 },  { "m", 60 },
+		      { "min", 60 }, { "h", 3600 }, { "d", 86400 } };
+	size_t digits = strspn(text, "0123456789");
+	const char *unit = text + digits + strspn(text + digits, " ");
+	uint64_t number;
+	bool is_read = text_to_number(text, most, &number);
+
+	for (size_t i = 0; digits && !is_read && i < COUNT_OF(units); i++) {
+		number = strtoull(text, NULL, 10);
+		is_read = !strcasecmp(unit, units[i].name) && number <= most / units[i].seconds;
+		number *= units[i].seconds;
+	}
+	if (!is_read)
+		return fail(cause,
+			    "'%s' is not a whole number of seconds from 0 to %u, or a time such as "
+			    "90s, 5m, 2h or 1d",
+			    text, most);
+	*seconds = (unsigned)number;
 	return true;
 }
 
@@ -107,6 +143,16 @@ const char *space_name(enum space space)
 	return space == SPACE_UDP ? "udp" : "ipoib";
 }
 
+const char *space_users(enum space space)
+{
+	return space == SPACE_UDP ? "rdma_cm programs" : "IP sockets";
+}
+
+const char *space_plain_name(enum space space)
+{
+	return space == SPACE_UDP ? "rdma" : "socket";
+}
+
 static struct value_text format_limit(uint8_t code, double value)
 {
 	struct value_text out;
@@ -131,6 +177,25 @@ struct value_text mtu_format(uint8_t code)
 double rate_gbps(uint8_t code)
 {
 	return code < COUNT_OF(rates) ? rates[code] : 0;
+}
+
+uint8_t rate_code_within(double gbps)
+{
+	uint8_t best = 2;
+
+	for (uint8_t code = best; code < COUNT_OF(rates); code++)
+		if (rates[code] <= gbps && rates[code] > rates[best])
+			best = code;
+	return best;
+}
+
+uint8_t mtu_code_within(unsigned bytes)
+{
+	uint8_t code = MTU_CODE_MAX;
+
+	while (code > 1 && mtu_bytes(code) > bytes)
+		code--;
+	return code;
 }
 
 unsigned mtu_bytes(uint8_t code)

@@ -1,10 +1,12 @@
 #include "mcastctl/groups.h"
 
 #include "lib/address.h"
+#include "mcastctl/names.h"
 #include "mcastctl/output.h"
 
 #include <stdlib.h>
 #include <string.h>
+#include <time.h>
 
 struct sortable {
 	json_t *group;
@@ -49,15 +51,46 @@ void groups_sort(json_t *groups)
 	free(items);
 }
 
+static bool has_moved(const json_t *group)
+{
+	return json_is_true(json_object_get(group, "portChanged"));
+}
+
+/* After a move, programs on the old port stay cut off for a time that the daemon cannot know. */
+static void add_last_rejoin(struct table *table, const json_t *group)
+{
+	const json_t *outage = json_object_get(group, "lastOutage");
+
+	table_add(table, has_moved(group) ? "new-port" : show(group, "mlidKept"));
+	if (json_is_number(outage) && !has_moved(group))
+		table_addf(table, "%.2fs", json_number_value(outage));
+	else
+		table_add(table, "-");
+}
+
+static void add_time_left(struct table *table, const json_t *expiry)
+{
+	long long left = json_integer_value(expiry) - (expiry ? time(NULL) : 0);
+
+	if (!json_is_integer(expiry))
+		table_add(table, "-");
+	else if (left >= 86400)
+		table_addf(table, "%lldd%lldh", left / 86400, left % 86400 / 3600);
+	else if (left >= 3600)
+		table_addf(table, "%lldh%lldm", left / 3600, left % 3600 / 60);
+	else
+		table_addf(table, "%lldm%llds", left > 0 ? left / 60 : 0, left > 0 ? left % 60 : 0);
+}
+
 static void add_row(struct table *table, const json_t *group)
 {
 	const char *reason = text_of(group, "reason");
-	const json_t *outage = json_object_get(group, "lastOutage");
 
 	if (!table->columns)
 		table_begin(
 			table,
-			"GROUP INTERFACE SPACE STATE MGID MLID MEMBER REJOINS KEPT OUTAGE HOLDS");
+			"GROUP INTERFACE SPACE STATE MGID MLID MEMBER REJOINS KEPT OUTAGE HOLDS "
+			"WHO EXPIRES PORT GEN");
 	table_add_fields(table, group, "group interface space");
 	if (*reason)
 		table_addf(table, "%s (%s)", text_of(group, "state"), reason);
@@ -68,12 +101,16 @@ static void add_row(struct table *table, const json_t *group)
 		table_addf(table, "%s,send-only", show(group, "membership"));
 	else
 		table_add_fields(table, group, "membership");
-	table_add_fields(table, group, "rejoins mlidKept");
-	if (json_is_number(outage))
-		table_addf(table, "%.2fs", json_number_value(outage));
+	table_add_fields(table, group, "rejoins");
+	add_last_rejoin(table, group);
+	table_add_fields(table, group, "holds");
+	table_add(table, names_of_holds(json_object_get(group, "holds")));
+	add_time_left(table, json_object_get(group, "expiresAt"));
+	if (*text_of(group, "device"))
+		table_addf(table, "%s:%s", show(group, "device"), show(group, "port"));
 	else
 		table_add(table, "-");
-	table_add_fields(table, group, "holds");
+	table_add_fields(table, group, "generation");
 }
 
 static void add_note(struct overview *overview, const json_t *group, json_t *text)
@@ -104,6 +141,17 @@ void overview_add(struct overview *overview, const json_t *group)
 			 json_sprintf("warning: %s is a limited (partial) member of partition %s, "
 				      "so it reaches only full members",
 				      text_of(group, "interface"), text_of(group, "pkey")));
+	if (*text_of(group, "warning"))
+		add_note(overview, group, json_sprintf("warning: %s", text_of(group, "warning")));
+	if (overview->has_rows && has_moved(group))
+		add_note(overview, group,
+			 json_sprintf("moved to port %s:%s at the last re-join: programs on verbs "
+				      "and rdma_cm get nothing until they attach there",
+				      show(group, "device"), show(group, "port")));
+	else if (overview->has_rows && *text_of(group, "previousMlid"))
+		add_note(overview, group,
+			 json_string("got a new MLID at the last re-join: the log has the old one, "
+				     "and 'list --protected' the programs that still use it"));
 }
 
 void overview_print(struct overview *overview)

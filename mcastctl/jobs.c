@@ -140,6 +140,17 @@ int verb_env(struct invocation *call)
 	return print_job(call, mcast_lookup);
 }
 
+/* The look-up's error names another user who has a job of that name. */
+static void tell_of_no_job(struct invocation *call)
+{
+	bool has_hint =
+		mcast_lookup(call->handle, call->arguments[0], &call->options, NULL, NULL) &&
+		strstr(mcast_detail(call->handle), "--user");
+
+	print_note("the job held no group on this node%s%s", has_hint ? ": " : "",
+		   has_hint ? mcast_detail(call->handle) : "");
+}
+
 int verb_release(struct invocation *call)
 {
 	json_t *remaining = json_array();
@@ -154,7 +165,7 @@ int verb_release(struct invocation *call)
 		print_note(
 			"processes started by 'run' still hold the job's groups, until they end");
 	else if (!status && !dropped)
-		print_note("the job held no group on this node");
+		tell_of_no_job(call);
 	json_decref(remaining);
 	return status;
 }

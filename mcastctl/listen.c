@@ -1,9 +1,11 @@
+#include "lib/values.h"
 #include "mcastctl/output.h"
 #include "mcastctl/session.h"
 #include "mcastctl/table.h"
 #include "probe/probe.h"
 
 #include <stdio.h>
+#include <string.h>
 
 #define USUAL_INTERVAL 1.0
 
@@ -89,6 +91,30 @@ static void listen_to_group(const struct invocation *call, struct listener *list
 	}
 }
 
+static int note_space(const struct mcast_group *group, void *is_found)
+{
+	(void)group;
+	return *(bool *)is_found = true;
+}
+
+static void hint_at_other_space(const struct invocation *call, const json_t *group)
+{
+	enum space other = strcmp(text_of(group, "space"), "udp") ? SPACE_UDP : SPACE_IPOIB;
+	struct mcast_options options = MCAST_OPTIONS_INIT;
+	bool is_found = false;
+
+	options.space = space_name(other);
+	mcast_list(call->handle, call->arguments, &options, note_space, &is_found);
+	options.flags = MCAST_PROTECTED;
+	mcast_list(call->handle, call->arguments, &options, note_space, &is_found);
+	if (is_found)
+		print_note("this node has %s in the other space, that of %s: try --space %s",
+			   call->arguments[0], space_users(other), space_plain_name(other));
+	else
+		print_note("'mcastctl doctor %s' shows who has joined it, in either space",
+			   show(group, "group"));
+}
+
 int verb_listen(struct invocation *call)
 {
 	struct listener listener = { 0 };
@@ -96,10 +122,12 @@ int verb_listen(struct invocation *call)
 	const json_t *group = listener.session.group;
 
 	if (!status) {
-		print_note("listening to %s (%s) on %s", show(group, "group"), show(group, "mgid"),
-			   show(group, "interface"));
+		print_note("listening to %s (%s) on %s", show(group, "group"),
+			   show_mgid(group, "mgid"), show(group, "interface"));
 		listen_to_group(call, &listener);
 		print_senders(call, &listener);
+		if (!listener.datagrams)
+			hint_at_other_space(call, group);
 	}
 	session_close(&listener.session);
 	return status;

@@ -1,4 +1,5 @@
 /* mcastctl's table of verbs. */
+#include "mcastctl/doubts.h"
 #include "mcastctl/options.h"
 #include "mcastctl/output.h"
 
@@ -22,9 +23,12 @@ static const struct verb {
 	  "It waits 10 s. A group that is refused, or not joined by then, is not held." },
 	{ "leave", "GROUP...", 1, ANY, MATCH " user", verb_leave, "drop your holds on groups",
 	  "It matches on every interface and in both spaces unless narrowed." },
-	{ "list", "[GROUP...]", 0, ANY, MATCH " protected", verb_list,
+	{ "list", "[GROUP...]", 0, ANY, MATCH " protected state", verb_list,
 	  "show the groups that are held (the default)",
-	  "KEPT and OUTAGE tell whether the last re-join kept the MLID, and how long it took." },
+	  "KEPT and OUTAGE are about the last re-join on this node: whether it kept the MLID and "
+	  "the\n"
+	  "port, and for how long the port was not a member. 'ping' shows whether datagrams "
+	  "arrive." },
 	{ "watch", "", 0, 0, "protected", verb_watch, "show the groups, and then each change",
 	  "With --json it prints one object a line." },
 	{ "ports", "", 0, 0, "", verb_ports, "show ports, partitions and interfaces", "" },
@@ -41,12 +45,17 @@ static const struct verb {
 	{ "run", "JOB -- COMMAND...", 1, 1, ALLOC, verb_run,
 	  "run a command with a job's groups and variables",
 	  "The groups are held until the command ends. For MPI: mpirun mcastctl run JOB -- ./app" },
-	{ "doctor", "", 0, 0, "interface timeout", verb_doctor,
-	  "check the chain from adapter to SA",
+	{ "status", "", 0, 0, "", verb_status,
+	  "say whether this node is healthy, and safe in an SM restart",
+	  "It sends nothing to the SA, and exits 1 unless both hold. Healthy nodes print the "
+	  "same." },
+	{ "doctor", "[GROUP]", 0, 1, MATCH " timeout node quiet", verb_doctor,
+	  "check the chain from adapter to SA, or follow one group",
 	  "It exits 1 on a fault, within 5 s unless --timeout says otherwise." },
-	{ "fabric", "", 0, 0, "interface", verb_fabric,
-	  "list the groups that the SA shows to this port", "" },
-	{ "metrics", "", 0, 0, "", verb_metrics, "print counters as Prometheus text", "" },
+	{ "fabric", "[GROUP...]", 0, ANY, MATCH " members key-file", verb_fabric,
+	  "list the groups that the SA shows to this port",
+	  "JOINED marks those that this port is in." },
+	{ "metrics", "", 0, 0, "output", verb_metrics, "print counters as Prometheus text", "" },
 	{ "ping", "[GROUP]", 0, 1, MATCH " count expect interval timeout", verb_ping,
 	  "send probes, and show who answers",
 	  "Without a group, daemons with 'answer-probes = yes' answer. On a group, 'listen' "
@@ -71,8 +80,8 @@ static int print_help(const struct verb *verb)
 	}
 	options_print_help(verb ? verb->options : "", stdout);
 	if (!verb || strstr(verb->arguments, "GROUP"))
-		printf("\nA GROUP is 239.1.2.3, ff05::2, 239.1.2.0/28, 239.1.2.1-239.1.2.9 or an "
-		       "MGID.\n");
+		printf("\nA GROUP is 239.1.2.3, ff05::2, 239.1.2.0/28, 239.1.2.1-239.1.2.9, or an\n"
+		       "MGID as any log or tool prints it.\n");
 	if (!verb)
 		printf("See 'mcastctl VERB --help'. Exit codes: 0 done, 1 failed, 2 wrong usage, 3 "
 		       "no daemon.\n");
@@ -142,6 +151,8 @@ static int dispatch(char **argv, struct invocation *call)
 	call->handle = mcast_new(call->socket_path);
 	if (!call->handle)
 		return MCAST_FAILED;
+	if (verb && strstr(verb->arguments, "GROUP"))
+		warn_of_spellings(call, verb->run != verb_map);
 	return verb ? verb->run(call) : verb_list(call);
 }
 

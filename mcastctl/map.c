@@ -10,7 +10,8 @@ static void print_meaning(const json_t *meaning)
 
 	for (size_t i = 0; i < COUNT_OF(keys); i++)
 		if (!json_is_null(json_object_get(meaning, keys[i])))
-			printf("%-6s %s\n", keys[i], show(meaning, keys[i]));
+			printf("%-6s %s\n", keys[i],
+			       i ? show(meaning, keys[i]) : show_mgid(meaning, keys[i]));
 	if (!strncmp(text_of(meaning, "kind"), "ipv6", 4))
 		puts("An MGID keeps only the low 80 bits of an IPv6 group: ff02 stands for any "
 		     "start.");
@@ -19,35 +20,55 @@ static void print_meaning(const json_t *meaning)
 		     "group.");
 }
 
-int verb_map(struct invocation *call)
+static json_t *describe(const char *text, const struct range *given)
 {
-	char text[MCAST_GID_TEXT_SIZE];
-	int status =
-		report(call, mcast_map(call->handle, call->arguments[0], &call->options, text));
 	struct mgid_meaning meaning;
-	struct cause unused;
-	struct range given;
-	struct gid mgid;
-	json_t *answer;
+	struct gid mgid = { 0 };
 
-	if (status || !gid_parse(text, &mgid) || !range_parse(call->arguments[0], &given, &unused))
-		return status;
+	gid_parse(text, &mgid);
 	meaning = mgid_decode(&mgid);
-	if (given.first.kind != ADDRESS_MGID) {
-		meaning.address = given.first;
+	if (given->first.kind != ADDRESS_MGID) {
+		meaning.address = given->first;
 		meaning.has_address = true;
 	}
-	answer = json_pack(
+	return json_pack(
 		"{s:s, s:s, s:s?, s:s, s:o?, s:i}", "mgid", text, "kind", meaning.kind, "group",
 		meaning.has_address ? address_format(&meaning.address).text : NULL, "space",
 		space_name(meaning.space), "pkey",
 		meaning.pkey ? json_sprintf("0x%04x", meaning.pkey) : NULL, "scope", meaning.scope);
-	if (call->json)
-		print_json(json_incref(answer));
-	else if (given.first.kind == ADDRESS_MGID)
-		print_meaning(answer);
-	else
-		puts(text);
-	json_decref(answer);
-	return MCAST_OK;
+}
+
+static int map_in(struct invocation *call, const char *space, json_t *answers, struct range *given)
+{
+	char text[MCAST_GID_TEXT_SIZE];
+	struct cause unused;
+	int status;
+
+	call->options.space = space;
+	status = report(call, mcast_map(call->handle, call->arguments[0], &call->options, text));
+	if (!status && range_parse(call->arguments[0], given, &unused))
+		json_array_append_new(answers, describe(text, given));
+	return status;
+}
+
+int verb_map(struct invocation *call)
+{
+	bool is_both = space_is_both(call->options.space);
+	json_t *answers = json_array(), *answer;
+	struct range given = { 0 };
+	int status = map_in(call, is_both ? "ipoib" : call->options.space, answers, &given);
+	size_t i;
+
+	if (!status && is_both && given.first.kind != ADDRESS_MGID)
+		status = map_in(call, "udp", answers, &given);
+	if (!status && call->json)
+		print_json(is_both ? json_pack("{s:O}", "groups", answers)
+				   : json_incref(json_array_get(answers, 0)));
+	else if (!status && given.first.kind == ADDRESS_MGID)
+		print_meaning(json_array_get(answers, 0));
+	else if (!status)
+		json_array_foreach(answers, i, answer)
+			puts(text_of(answer, "mgid"));
+	json_decref(answers);
+	return status;
 }

@@ -1,4 +1,5 @@
 /* join, leave and list. */
+#include "lib/values.h"
 #include "mcastctl/groups.h"
 #include "mcastctl/output.h"
 #include "mcastctl/protected.h"
@@ -44,9 +45,10 @@ int verb_join(struct invocation *call)
 			    json_pack("{s:O}", "groups", joining.groups));
 	else if (call->json)
 		print_json(json_pack("{s:O}", "groups", joining.groups));
-	if (joining.has_ipoib && (call->options.rate || call->options.mtu))
-		print_note("--rate and --mtu apply only to the udp space: an ipoib group has its "
-			   "partition's");
+	if (joining.has_ipoib && !space_is_both(call->options.space) &&
+	    (call->options.rate || call->options.mtu))
+		print_note("--rate and --mtu apply only with --space rdma: the group of IP sockets "
+			   "has its partition's");
 	if (call->options.mlid && joining.mlid && joining.mlid != call->options.mlid)
 		print_note(
 			"the group has MLID 0x%04x, so a carrier is to keep this port on 0x%04x: "
@@ -89,7 +91,8 @@ static bool is_narrowed(const struct invocation *call)
 {
 	const struct mcast_options *options = &call->options;
 
-	return call->argument_count || options->interface || options->pkey || options->space;
+	return call->argument_count || options->interface || options->pkey || options->space ||
+	       options->state;
 }
 
 int verb_list(struct invocation *call)

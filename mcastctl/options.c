@@ -21,6 +21,12 @@ enum option_id {
 	MTU,
 	MLID,
 	PROTECTED,
+	STATE,
+	NODE,
+	QUIET,
+	MEMBERS,
+	KEY_FILE,
+	OUTPUT,
 	TIMEOUT,
 	NO_WAIT,
 	COUNT,
@@ -44,16 +50,23 @@ static const struct {
 } table[OPTION_COUNT] = {
 	[INTERFACE] = { "interface", "IF", "the interface" },
 	[PKEY] = { "pkey", "P", "the partition, such as 0x8010 or 0x10" },
-	[SPACE] = { "space", "S",
-		    "ipoib, as IP sockets map groups, or udp, as rdma_cm programs do" },
+	[SPACE] = { "space", "S", "whose group: socket (or ipoib), rdma (or udp), or both" },
 	[SCOPE] = { "scope", "N", "the scope of the partition's broadcast group (2)" },
 	[SEND_ONLY] = { "send-only", NULL, "join as a send-only full member" },
 	[REQUIRE_FULL] = { "require-full", NULL,
 			   "wait while the port is a limited (partial) member" },
-	[RATE] = { "rate", "R", "of a udp group that this creates: port, partition or Gb/s" },
-	[MTU] = { "mtu", "M", "of a udp group that this creates: port, partition or bytes" },
+	[RATE] = { "rate", "R", "of an rdma group that this creates: port, partition or Gb/s" },
+	[MTU] = { "mtu", "M", "of an rdma group that this creates: port, partition or bytes" },
 	[MLID] = { "mlid", "MLID", "keep the port on this MLID, with a carrier if need be" },
 	[PROTECTED] = { "protected", NULL, "show the groups that other programs have joined" },
+	[STATE] = { "state", "STATE",
+		    "only those that are joined, joining, waiting, failed or lost" },
+	[NODE] = { "node", NULL, "exit 1 only for this node's own faults, not for the fabric's" },
+	[QUIET] = { "quiet", NULL, "print only the faults that make it exit 1" },
+	[MEMBERS] = { "members", NULL,
+		      "show each group's ports and nodes; needs root and the SA's key" },
+	[KEY_FILE] = { "key-file", "FILE", "has the SA's key (" DEFAULT_KEY_FILE ")" },
+	[OUTPUT] = { "output", "FILE", "replace this file in one step, for node_exporter" },
 	[TIMEOUT] = { "timeout", "SECONDS", "how long to wait; for ping, only for the join" },
 	[NO_WAIT] = { "no-wait", NULL, "return at once, and keep the hold whatever happens" },
 	[COUNT] = { "count", "N", "how many" },
@@ -61,7 +74,8 @@ static const struct {
 	[ASSIGNED] = { "assigned", NULL,
 		       "have the SA assign the groups, and publish them (on one node)" },
 	[FOLLOW] = { "follow", NULL, "join the groups that another node has with --assigned" },
-	[TTL] = { "ttl", "SECONDS", "release after this long (root: never; others: 24 hours)" },
+	[TTL] = { "ttl", "TIME",
+		  "release after this long, such as 600 or 2h (root: never; others: 24 hours)" },
 	[USER] = { "user", "U", "act for this user, by name or number" },
 	[FORMAT] = { "format", "F", "sh, for eval, or slurm, for a TaskProlog" },
 	[EXPECT] = { "expect", "N", "fail unless this many peers answer (1)" },
@@ -196,6 +210,24 @@ static bool apply(enum option_id id, const char *text, struct parsing *parsing,
 	case PROTECTED:
 		options->flags |= MCAST_PROTECTED;
 		break;
+	case STATE:
+		options->state = text;
+		break;
+	case NODE:
+		call->only_node = true;
+		break;
+	case QUIET:
+		call->quiet = true;
+		break;
+	case MEMBERS:
+		call->wants_members = true;
+		break;
+	case KEY_FILE:
+		call->key_path = text;
+		break;
+	case OUTPUT:
+		call->output_path = text;
+		break;
 	case TIMEOUT:
 		return read_seconds(id, text, &options->timeout, cause);
 	case INTERVAL:
@@ -209,7 +241,8 @@ static bool apply(enum option_id id, const char *text, struct parsing *parsing,
 	case FOLLOW:
 		return read_kind(table[id].name, options, cause);
 	case TTL:
-		return read_number(id, text, 1, 10 * 365 * 86400, &options->ttl, cause);
+		return duration_parse(text, 10 * 365 * 86400, &options->ttl, cause) &&
+		       (options->ttl || fail(cause, "--ttl takes at least 1 second"));
 	case USER:
 		return read_user(text, options, cause);
 	case FORMAT:
@@ -251,15 +284,35 @@ static bool take_option(int found, const char *word, struct parsing *parsing,
 	return apply(id, optarg, parsing, call, cause);
 }
 
+/* Release 0.1.0 took these, which later options would make ambiguous. */
+static const struct {
+	const char *text;
+	enum option_id id;
+} abbreviations[] = {
+	{ "p", PKEY },
+	{ "m", MTU },
+	{ "n", NO_WAIT },
+	{ "no", NO_WAIT },
+};
+
+static void list_known(struct option *known)
+{
+	for (int id = 0; id < OPTION_COUNT; id++)
+		*known++ = (struct option){ table[id].name, table[id].value != NULL, NULL,
+					    OPTION_BASE + id };
+	for (size_t i = 0; i < COUNT_OF(abbreviations); i++)
+		*known++ = (struct option){ abbreviations[i].text,
+					    table[abbreviations[i].id].value != NULL, NULL,
+					    OPTION_BASE + (int)abbreviations[i].id };
+}
+
 bool options_parse(struct parsing *parsing, struct invocation *call, struct cause *cause)
 {
-	struct option known[OPTION_COUNT + 1] = { 0 };
+	struct option known[OPTION_COUNT + COUNT_OF(abbreviations) + 1] = { 0 };
 	char **argv = parsing->next - 1;
 	int argc = 1, found, at = 1;
 
-	for (int id = 0; id < OPTION_COUNT; id++)
-		known[id] = (struct option){ table[id].name, table[id].value != NULL, NULL,
-					     OPTION_BASE + id };
+	list_known(known);
 	while (argv[argc])
 		argc++;
 	optind = 0;

@@ -1,5 +1,7 @@
 #include "mcastctl/output.h"
 
+#include "lib/values.h"
+
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
@@ -80,4 +82,44 @@ const char *show(const json_t *object, const char *key)
 	else if (json_is_real(value))
 		snprintf(text, sizeof(*texts), "%g", json_real_value(value));
 	return json_is_number(value) ? text : "-";
+}
+
+/* That of an IP group needs no prefix: it has a signature or, on RoCE, maps to itself. */
+const char *show_mgid(const json_t *group, const char *key)
+{
+	static struct address_text texts[4];
+	static size_t next;
+	const char *text = text_of(group, key);
+	struct cause unused;
+	struct range named;
+	struct gid mgid;
+
+	if (!strcmp(key, "mgid") && (strchr(text_of(group, "group"), '.') ||
+				     (range_parse(text_of(group, "group"), &named, &unused) &&
+				      named.first.kind != ADDRESS_MGID)))
+		return show(group, key);
+	if (!gid_parse(text, &mgid))
+		return show(group, key);
+	texts[++next % COUNT_OF(texts)] = mgid_format(&mgid);
+	return texts[next % COUNT_OF(texts)].text;
+}
+
+json_t *match_parameters(const struct invocation *call)
+{
+	const struct mcast_options *options = &call->options;
+	struct cause cause;
+	struct range range;
+	enum space space;
+	bool is_valid = !options->space || space_is_both(options->space) ||
+			space_parse(options->space, &space, &cause);
+
+	for (size_t i = 0; is_valid && i < call->argument_count; i++)
+		is_valid = range_parse(call->arguments[i], &range, &cause);
+	if (!is_valid) {
+		print_error(call, "invalid-argument", cause.text, NULL);
+		return NULL;
+	}
+	return json_pack("{s:s*, s:o*, s:s*}", "interface", options->interface, "pkey",
+			 options->pkey ? json_sprintf("0x%04x", options->pkey) : NULL, "space",
+			 options->space);
 }

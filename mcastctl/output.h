@@ -19,7 +19,13 @@ int report(const struct invocation *call, int status);
 /* Calls a method that has one reply, which is then call->handle->last_reply. */
 int ask(const struct invocation *call, const char *method, json_t *parameters);
 
+/* Interface, partition and space. NULL, with the error printed, if one or a group is wrong. */
+json_t *match_parameters(const struct invocation *call);
+
 const char *text_of(const json_t *object, const char *key);
 
 /* Any field as text for people: "-" for null. Valid until the eighth next call. */
 const char *show(const json_t *object, const char *key);
+
+/* The same for an MGID, so that it is read as that again. */
+const char *show_mgid(const json_t *group, const char *key);

@@ -120,6 +120,31 @@ static bool exchange(struct ping *ping, uint32_t count, double interval)
 	return true;
 }
 
+static bool is_local(const json_t *peer)
+{
+	return json_is_true(json_object_get(peer, "local"));
+}
+
+/* Another port of this node shows nothing about other nodes. Returns how many peers are left. */
+static size_t mark_own_ports(const struct invocation *call, const struct ping *ping)
+{
+	size_t others = json_object_size(ping->session.peers), i;
+	const json_t *port;
+	const char *key;
+	json_t *peer;
+
+	if (!others || ask(call, "Ports", NULL))
+		return others;
+	json_object_foreach(ping->session.peers, key, peer)
+		json_array_foreach(json_object_get(call->handle->last_reply, "ports"), i, port)
+			if (!is_local(peer) &&
+			    !strcmp(text_of(port, "gid"), text_of(peer, "gid"))) {
+				json_object_set_new(peer, "local", json_true());
+				others--;
+			}
+	return others;
+}
+
 static json_t *sum_up(const struct ping *ping)
 {
 	json_t *peers = session_peer_list(&ping->session), *peer;
@@ -135,7 +160,7 @@ static json_t *sum_up(const struct ping *ping)
 			 (json_int_t)ping->sent, "peers", peers);
 }
 
-static void print_summary(const json_t *summary)
+static void print_summary(const json_t *summary, size_t heard)
 {
 	const json_t *group = json_object_get(summary, "group"),
 		     *peers = json_object_get(summary, "peers"), *peer;
@@ -144,13 +169,14 @@ static void print_summary(const json_t *summary)
 	size_t i;
 
 	printf("Sent %s probes to %s (%s) on %s; %zu peer%s answered.\n", show(summary, "sent"),
-	       show(group, "group"), show(group, "mgid"), show(group, "interface"),
-	       json_array_size(peers), plural(json_array_size(peers)));
+	       show(group, "group"), show_mgid(group, "mgid"), show(group, "interface"), heard,
+	       plural(heard));
 	if (!json_array_size(peers))
 		return;
 	table_begin(&table, "HOST GID LID RECEIVED LOSS DUPLICATES RTT-MIN/AVG/MAX");
 	json_array_foreach(peers, i, peer) {
-		table_add_fields(&table, peer, "host gid lid received");
+		table_addf(&table, "%s%s", show(peer, "host"), is_local(peer) ? "(this node)" : "");
+		table_add_fields(&table, peer, "gid lid received");
 		table_addf(&table, "%.0f%%",
 			   100 * json_number_value(json_object_get(peer, "lost")) / sent);
 		table_add_fields(&table, peer, "duplicates");
@@ -164,14 +190,13 @@ static void print_summary(const json_t *summary)
 
 static int conclude(const struct invocation *call, const struct ping *ping)
 {
-	size_t expected = call->has_expect ? call->expect : 1,
-	       heard = json_object_size(ping->session.peers);
+	size_t expected = call->has_expect ? call->expect : 1, heard = mark_own_ports(call, ping);
 	bool limited = !strcmp(text_of(ping->session.group, "membership"), "limited");
 	json_t *summary = sum_up(ping);
 	struct cause cause;
 
 	if (!call->json)
-		print_summary(summary);
+		print_summary(summary, heard);
 	if (heard < expected) {
 		fail(&cause, "%zu of %zu expected peer%s answered. A peer answers %s%s", heard,
 		     expected, plural(expected),

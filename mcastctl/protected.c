@@ -1,6 +1,7 @@
 #include "mcastctl/protected.h"
 
 #include "mcastctl/groups.h"
+#include "mcastctl/names.h"
 #include "mcastctl/output.h"
 
 #define PROGRAMS_SHOWN 3
@@ -25,6 +26,19 @@ void protected_append_programs(const json_t *group, char *text, size_t size)
 			    json_is_true(json_object_get(group, "pinned")) ? "(pin)" : "-");
 }
 
+static void add_users(struct table *table, const json_t *programs)
+{
+	json_t *labels = json_array(), *program;
+	size_t i;
+
+	json_array_foreach(programs, i, program)
+		if (json_is_integer(json_object_get(program, "uid")))
+			json_array_append_new(labels,
+					      json_sprintf("user:%s", show(program, "uid")));
+	table_add(table, names_of_holds(labels));
+	json_decref(labels);
+}
+
 void protected_print(const json_t *groups)
 {
 	struct overview overview = { 0 };
@@ -32,7 +46,7 @@ void protected_print(const json_t *groups)
 	const json_t *group;
 	size_t i;
 
-	table_begin(table, "GROUP INTERFACE SPACE PROTECTION MGID MLID CARRIER PROGRAMS");
+	table_begin(table, "GROUP INTERFACE SPACE PROTECTION MGID MLID CARRIER PROGRAMS WHO");
 	json_array_foreach(groups, i, group) {
 		char programs[320] = "";
 
@@ -45,6 +59,7 @@ void protected_print(const json_t *groups)
 		table_add_fields(table, group, "mgid mlid carrier");
 		protected_append_programs(group, programs, sizeof(programs));
 		table_add(table, programs);
+		add_users(table, json_object_get(group, "programs"));
 		overview_add(&overview, group);
 	}
 	overview_print(&overview);

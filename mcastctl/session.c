@@ -1,5 +1,6 @@
 #include "mcastctl/session.h"
 
+#include "lib/values.h"
 #include "mcastctl/output.h"
 
 #include <poll.h>
@@ -72,6 +73,12 @@ int session_open(struct session *session, struct invocation *call, const char *g
 		print_error(call, "invalid-argument", "give one group, not a range", NULL);
 		return MCAST_INVALID;
 	}
+	if (space_is_both(call->options.space)) {
+		print_error(call, "invalid-argument",
+			    "this is about one group, which is in one space: write socket or rdma",
+			    NULL);
+		return MCAST_INVALID;
+	}
 	/*
 	 * For a receiver, --timeout is the length of the session. A sender leaves a send-only
 	 * membership as it is, unless the SA has none, or RoCE brings the answers to the group.
@@ -85,6 +92,8 @@ int session_open(struct session *session, struct invocation *call, const char *g
 	session->group = joined.group;
 	if (status)
 		return status;
+	if (*text_of(joined.group, "warning"))
+		print_note("warning: %s", text_of(joined.group, "warning"));
 	joined.place.receives_group = receives_group || !joined.place.mlid;
 	session->endpoint = endpoint_open(&joined.place, 1, &cause);
 	if (!session->endpoint) {

@@ -89,6 +89,8 @@ void table_add_fields(struct table *table, const json_t *object, const char *key
 		keys = take_word(keys, key);
 		if (json_is_array(json_object_get(object, key)))
 			add_list(table, json_object_get(object, key));
+		else if (!strcmp(key, "mgid") || !strcmp(key, "carrier"))
+			table_add(table, show_mgid(object, key));
 		else
 			table_add(table, show(object, key));
 	}

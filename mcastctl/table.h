@@ -3,7 +3,7 @@
 
 #include "lib/buffer.h"
 
-#define COLUMNS_MAX 16
+#define COLUMNS_MAX 20
 
 struct table {
 	struct buffer cells; /* each ended by NUL */

@@ -3,12 +3,15 @@
 
 #include "lib/client.h"
 
+#define DEFAULT_KEY_FILE SYSCONFDIR "/mcastd.sa-key"
+
 enum format { FORMAT_SH, FORMAT_SLURM };
 
 struct invocation {
 	struct mcast *handle;
 	const char *socket_path;
-	bool json;
+	const char *key_path, *output_path;
+	bool json, quiet, only_node, wants_members;
 	struct mcast_options options;
 	enum format format;
 	unsigned expect;
@@ -30,6 +33,7 @@ int verb_alloc(struct invocation *call);
 int verb_env(struct invocation *call);
 int verb_release(struct invocation *call);
 int verb_run(struct invocation *call);
+int verb_status(struct invocation *call);
 int verb_doctor(struct invocation *call);
 int verb_fabric(struct invocation *call);
 int verb_metrics(struct invocation *call);

@@ -20,19 +20,22 @@ static void print_change(const json_t *group)
 			    show(group, "detail"));
 	if (is_protected) {
 		text_append(line, sizeof(line),
-			    " mgid=%s mlid=%s carrier=%s programs=", show(group, "mgid"),
-			    show(group, "mlid"), show(group, "carrier"));
+			    " mgid=%s mlid=%s carrier=%s programs=", show_mgid(group, "mgid"),
+			    show(group, "mlid"), show_mgid(group, "carrier"));
 		protected_append_programs(group, line, sizeof(line));
 	} else if (*text_of(group, "qkey")) {
 		text_append(line, sizeof(line),
 			    " mgid=%s mlid=%s member=%s generation=%s holds=%zu",
-			    show(group, "mgid"), show(group, "mlid"), show(group, "membership"),
-			    show(group, "generation"),
+			    show_mgid(group, "mgid"), show(group, "mlid"),
+			    show(group, "membership"), show(group, "generation"),
 			    json_array_size(json_object_get(group, "holds")));
 		if (json_integer_value(json_object_get(group, "rejoins")))
 			text_append(line, sizeof(line), " rejoins=%s mlid-kept=%s outage=%ss",
 				    show(group, "rejoins"), show(group, "mlidKept"),
 				    show(group, "lastOutage"));
+		if (json_is_true(json_object_get(group, "portChanged")))
+			text_append(line, sizeof(line), " new-port=%s:%s", show(group, "device"),
+				    show(group, "port"));
 	}
 	puts(text_escape(line, safe, sizeof(safe)));
 }

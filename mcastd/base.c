@@ -9,7 +9,7 @@ void *must_have(void *allocated)
 
 void *allocate(size_t count, size_t size)
 {
-	return must_have(calloc(larger(count, 1), size));
+	return must_have(calloc(larger(count, 1), larger(size, 1)));
 }
 
 char *copy_text(const char *text)

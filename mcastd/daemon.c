@@ -124,7 +124,7 @@ static bool start(struct daemon *daemon, const struct daemon_options *options, s
 	if (!parts->host)
 		return false;
 	reload_apply(setup);
-	parts->journal = journal_open(loop, core, options->state_dir, cause);
+	parts->journal = setup->journal = journal_open(loop, core, options->state_dir, cause);
 	return parts->journal;
 }
 

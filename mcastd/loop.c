@@ -1,13 +1,5 @@
 #include "mcastd/loop.h"
 
-usec clock_read(clockid_t clock)
-{
-	struct timespec time;
-
-	clock_gettime(clock, &time);
-	return (usec)time.tv_sec * SECOND + (usec)time.tv_nsec / 1000;
-}
-
 void loop_wake_at(struct loop *loop, usec when)
 {
 	loop->wake_at = smaller(loop->wake_at, when);

@@ -1,10 +1,9 @@
 /* The one event loop. It has no timers: each part says in each turn when it is next due. */
 #pragma once
 
-#include "mcastd/base.h"
+#include "mcastd/clock.h"
 
 #include <systemd/sd-event.h>
-#include <time.h>
 
 /* Lower runs first. The SA's answers pace everything, and port events make us first at the SA. */
 enum { PRIORITY_SIGNAL = -40, PRIORITY_PORT = -30, PRIORITY_SA = -20, PRIORITY_CM = -10 };
@@ -16,8 +15,6 @@ struct loop {
 	uint64_t turn;
 	usec longest_turn; /* CPU time, since the last port reset */
 };
-
-usec clock_read(clockid_t clock);
 
 void loop_wake_at(struct loop *loop, usec when);
 

@@ -57,6 +57,8 @@ static int start(const struct daemon_options *options, bool only_check)
 		parking_abandon();
 	for (size_t i = 0; i < config.error_count; i++)
 		fprintf(stderr, "%s\n", config.errors[i]);
+	for (size_t i = 0; i < config.warning_count; i++)
+		fprintf(stderr, "warning: %s\n", config.warnings[i]);
 	if (valid)
 		config_print(&config, stdout);
 	config_free(&config);

@@ -1,30 +1,30 @@
 #include "mcastd/protection_log.h"
 
 #include "mcastd/log.h"
-
-/* Past so many lines in a period, groups are only counted. */
-#define LINES_MAX 16
-#define PERIOD (5 * SECOND)
+#include "mcastd/log_budget.h"
 
 struct protection_log {
 	struct loop *loop;
 	struct core *core;
 	struct protection_cursor *cursor;
-	usec period_ends_at;
-	size_t lines, counted[PROTECTION_ENDED + 1], excess;
+	struct log_budget budget;
+	size_t excess;
 };
 
-static void name_programs(const struct protection_view *view, char *text, size_t size)
+static void name_programs(const struct protection_view *view, char *text, size_t size,
+			  struct log_fields *fields)
 {
 	size_t count = 0;
 
 	for (size_t i = 0; i < view->program_count; i++) {
 		const struct program *program = &view->programs[i];
 
-		if (program->since > view->cutoff || count++)
+		if (program->since > view->cutoff || count++ || !*program->command)
 			continue;
-		if (*program->command)
-			text_append(text, size, " of %s[%d]", program->command, program->pid);
+		text_append(text, size, " of %s[%d] (user %u)", program->command, program->pid,
+			    program->uid);
+		log_field(fields, "PROGRAM", "%s[%d]", program->command, program->pid);
+		log_field(fields, "USER", "%u", program->uid);
 	}
 	if (count > 1 && *text)
 		text_append(text, size, " or %zu other%s", count - 1, plural(count - 1));
@@ -32,22 +32,34 @@ static void name_programs(const struct protection_view *view, char *text, size_t
 
 static void log_change(const struct protection_view *view)
 {
-	char subject[256] = "", programs[80] = "";
+	char subject[320] = "", programs[96] = "";
+	struct log_fields fields = { "" };
+	double outage = view->outage_ms / 1000.0;
 
-	name_programs(view, programs, sizeof(programs));
+	name_programs(view, programs, sizeof(programs), &fields);
 	text_append(subject, sizeof(subject), "%s:%u: %s with MLID 0x%04x%s", view->device,
-		    view->port_number, gid_format(&view->group.mgid).text, view->group.mlid,
+		    view->port_number, mgid_format(&view->group.mgid).text, view->group.mlid,
 		    programs);
+	log_field(&fields, "EVENT", "protection-%s", protection_name(view->shown));
+	log_field(&fields, "PORT", "%s:%u", view->device, view->port_number);
+	log_field(&fields, "MGID", "%s", gid_format(&view->group.mgid).text);
+	log_field(&fields, "MLID", "0x%04x", view->group.mlid);
+	if (view->shown == PROTECTION_RESTORED || view->shown == PROTECTION_CARRIED)
+		log_field(&fields, "OUTAGE_MS", "%u", view->outage_ms);
+	if (view->reason)
+		log_field(&fields, "REASON", "%s", view->reason);
 	if (view->shown == PROTECTION_READY)
-		log_debug("%s is protected", subject);
+		log_entry(LOG_LEVEL_DEBUG, &fields, "%s is protected", subject);
 	else if (view->shown == PROTECTION_RESTORED)
-		log_info("%s is restored", subject);
+		log_entry(LOG_LEVEL_INFO, &fields, "%s is restored after %.2f s", subject, outage);
 	else if (view->shown == PROTECTION_CARRIED)
-		log_info("%s is carried by %s", subject, gid_format(&view->carrier).text);
+		log_entry(LOG_LEVEL_INFO, &fields, "%s is carried by %s after %.2f s", subject,
+			  mgid_format(&view->carrier).text, outage);
 	else if (view->shown == PROTECTION_LOST)
-		log_warning("%s is lost (%s): %s", subject, view->reason, view->detail);
+		log_entry(LOG_LEVEL_WARNING, &fields, "%s is lost (%s): %s", subject, view->reason,
+			  view->detail);
 	else
-		log_info("%s is no longer needed", subject);
+		log_entry(LOG_LEVEL_INFO, &fields, "%s is no longer needed", subject);
 }
 
 static void note(struct protection_log *log, const struct protection_view *view)
@@ -55,29 +67,9 @@ static void note(struct protection_log *log, const struct protection_view *view)
 	if ((view->shown == PROTECTION_LOST && !view->reason) ||
 	    (view->shown == PROTECTION_ENDED && view->cutoff == NEVER))
 		return;
-	if (view->shown != PROTECTION_READY && log->loop->now >= log->period_ends_at) {
-		log->period_ends_at = log->loop->now + PERIOD;
-		log->lines = 0;
-	}
-	if (view->shown == PROTECTION_READY || log->lines++ < LINES_MAX)
+	if (view->shown == PROTECTION_READY ? core_settings(log->core)->logs_transitions
+					    : log_budget_allows(&log->budget, log->loop->now))
 		log_change(view);
-	else
-		log->counted[view->shown]++;
-}
-
-static void log_counted(struct protection_log *log)
-{
-	for (enum protection_state state = PROTECTION_RESTORED; state <= PROTECTION_ENDED;
-	     state++) {
-		size_t count = log->counted[state];
-
-		if (count)
-			(state == PROTECTION_LOST ? log_warning : log_info)(
-				"%zu more group%s of programs %s: see 'mcastctl list --protected'",
-				count, plural(count), protection_name(state));
-		log->counted[state] = 0;
-	}
-	log->lines = 0;
 }
 
 static void log_excess(struct protection_log *log)
@@ -91,7 +83,7 @@ static void log_excess(struct protection_log *log)
 			log_warning("%s:%u: at most %d groups of programs are protected on a port: "
 				    "%zu more, such as %s, %s not",
 				    port->device, port->number, PROTECTED_MAX, view.excess,
-				    gid_format(&view.first_excess.mgid).text,
+				    mgid_format(&view.first_excess.mgid).text,
 				    view.excess == 1 ? "is" : "are");
 		excess += view.excess;
 	}
@@ -102,15 +94,12 @@ void protection_log_run(struct protection_log *log)
 {
 	const struct protection *protection;
 
-	if (log->lines > LINES_MAX && loop_is_due(log->loop, log->period_ends_at))
-		log_counted(log);
 	while ((protection = protection_cursor_take(log->core, log->cursor))) {
 		struct protection_view view = protection_view(log->core, protection);
 
 		note(log, &view);
 	}
-	if (log->lines > LINES_MAX)
-		loop_wake_at(log->loop, log->period_ends_at);
+	log_budget_run(&log->budget, log->loop);
 	log_excess(log);
 }
 
@@ -120,13 +109,16 @@ struct protection_log *protection_log_open(struct loop *loop, struct core *core)
 
 	log->loop = loop;
 	log->core = core;
+	log->budget = (struct log_budget){ .subject = "programs' groups",
+					   .burst = PROTECTED_MAX,
+					   .cost = 200 * MS };
 	log->cursor = protection_cursor_open(core, true);
 	return log;
 }
 
 void protection_log_close(struct protection_log *log)
 {
-	log_counted(log);
+	log_budget_run(&log->budget, NULL);
 	protection_cursor_close(log->core, log->cursor);
 	free(log);
 }

@@ -6,21 +6,31 @@
 
 #include <systemd/sd-daemon.h>
 
+static void hold_section(struct core *core, const struct section *section)
+{
+	struct identity who = { .kind = HOLDER_CONFIG, .name = section->name };
+
+	for (size_t i = 0; i < section->range_count; i++) {
+		struct terms each[2];
+		size_t spaces = terms_by_space(&section->terms, section->in_both_spaces,
+					       &section->ranges[i].first, each);
+
+		for (size_t j = 0; j < spaces; j++)
+			core_hold(core, &who, &(struct hold_run){ each[j], section->ranges[i], 0 });
+	}
+}
+
 void reload_apply(struct setup *setup)
 {
 	const struct config *config = &setup->config;
 
 	log_set_level(config->log_level);
+	for (size_t i = 0; i < config->warning_count; i++)
+		log_warning("%s", config->warnings[i]);
 	core_set_settings(setup->core, &config->settings);
 	core_replace_begin(setup->core, HOLDER_CONFIG);
-	for (size_t i = 0; i < config->section_count; i++) {
-		const struct section *section = &config->sections[i];
-		struct identity who = { .kind = HOLDER_CONFIG, .name = section->name };
-
-		for (size_t j = 0; j < section->range_count; j++)
-			core_hold(setup->core, &who,
-				  &(struct hold_run){ section->terms, section->ranges[j], 0 });
-	}
+	for (size_t i = 0; i < config->section_count; i++)
+		hold_section(setup->core, &config->sections[i]);
 	core_replace_end(setup->core, HOLDER_CONFIG);
 	responder_enable(setup->responder, config->answer_probes);
 }

@@ -12,6 +12,7 @@ struct setup {
 	struct host *host;
 	struct census_taker *census;
 	struct responder *responder;
+	struct journal *journal;
 };
 
 void reload_apply(struct setup *setup);

@@ -1,6 +1,7 @@
 #include "mcastd/report.h"
 
-#include "mcastd/log.h"
+#include "mcastd/log_budget.h"
+#include "mcastd/report_lines.h"
 
 #define GROUPS_A_TURN 512
 #define TALLIES_MAX 32
@@ -11,105 +12,96 @@
 #define QUIET_WHILE_BUSY (5 * SECOND)
 #define AGE_MAX (30 * SECOND)
 
-struct tally {
-	char interface[IF_NAMESIZE];
-	enum state state;
-	enum reason reason;
-	bool is_rejoin, is_limited;
-	size_t count, new_mlids;
-	struct address_text first;
-	char detail[sizeof(((struct verdict *)0)->detail)];
-	usec began_at, grown_at;
-};
+/* The mark of a membership: what was last said of it, and whether it has been joined. */
+#define MARK_REASON_SHIFT 3
+#define MARK_REJOINS_SHIFT 8
+#define MARK_JOINED 0x8000U
 
 struct report {
 	struct loop *loop;
 	struct core *core;
 	struct cursor *cursor;
-	struct tally tallies[TALLIES_MAX];
+	struct tally *tallies[TALLIES_MAX]; /* oldest first */
 	size_t count;
+	struct log_budget requests, incidents;
 };
-
-static void log_tally(const struct tally *tally)
-{
-	char subject[160] = "";
-
-	text_append(subject, sizeof(subject), "%s%s", tally->interface,
-		    *tally->interface ? ": " : "");
-	if (tally->count == 1)
-		text_append(subject, sizeof(subject), "%s", tally->first.text);
-	else
-		text_append(subject, sizeof(subject), "%zu groups (%s and others)", tally->count,
-			    tally->first.text);
-	if (tally->reason)
-		log_warning("%s %s (%s): %s", subject, state_name(tally->state),
-			    reason_name(tally->reason), tally->detail);
-	else if (tally->is_rejoin && tally->new_mlids)
-		log_warning("%s joined again, %zu with a new MLID: programs must attach again",
-			    subject, tally->new_mlids);
-	else if (tally->is_rejoin)
-		log_info("%s joined again with the same MLID", subject);
-	else if (tally->is_limited)
-		log_warning(
-			"%s joined as a limited (partial) member, which reaches only full members",
-			subject);
-	else
-		log_info("%s %s", subject, state_name(tally->state));
-}
 
 static void flush_first(struct report *report)
 {
-	log_tally(&report->tallies[0]);
-	memmove(report->tallies, report->tallies + 1, --report->count * sizeof(*report->tallies));
+	struct tally *tally = report->tallies[0];
+	bool is_incident = tally->is_configured || tally->change == CHANGE_REJOIN;
+
+	if (log_budget_allows(is_incident ? &report->incidents : &report->requests,
+			      report->loop->now))
+		tally_log(tally);
+	free(tally);
+	report->count--;
+	for (size_t i = 0; i < report->count; i++)
+		report->tallies[i] = report->tallies[i + 1];
 }
 
-static void add_to_tally(struct report *report, const struct membership *member,
-			 const struct member_view *view)
+static struct tally *tally_for(struct report *report, const struct member_view *view,
+			       enum change change)
 {
 	struct interface_view interface = interface_view(view->interface);
 	struct status status = view->status;
-	bool joined = status.state == STATE_JOINED, is_rejoin = joined && view->rejoins;
-	usec now = report->loop->now;
-	struct tally *tally = report->tallies;
+	struct tally *tally;
 
-	while (tally < report->tallies + report->count &&
-	       (tally->state != status.state || tally->reason != status.reason ||
-		tally->is_rejoin != is_rejoin ||
-		strcmp(tally->interface, interface.link->name) != 0))
-		tally++;
-	if (tally == report->tallies + report->count) {
-		if (report->count == TALLIES_MAX)
-			flush_first(report);
-		tally = &report->tallies[report->count++];
-		*tally = (struct tally){
-			.state = status.state,
-			.reason = status.reason,
-			.is_rejoin = is_rejoin,
-			.is_limited =
-				joined && interface.partition.present && !interface.partition.full,
-			.first = member_title(member),
-			.began_at = now,
-		};
-		memcpy(tally->interface, interface.link->name, IF_NAMESIZE);
-		text_append(tally->detail, sizeof(tally->detail), "%s",
-			    status.reason ? status.detail : "");
+	for (size_t i = 0; i < report->count; i++) {
+		tally = report->tallies[i];
+		if (tally->state == status.state && tally->reason == status.reason &&
+		    tally->change == change && !strcmp(tally->interface, interface.link->name))
+			return tally;
 	}
-	tally->count++;
-	tally->new_mlids += is_rejoin && !view->mlid_kept;
-	tally->grown_at = now;
+	if (report->count == TALLIES_MAX)
+		flush_first(report);
+	tally = report->tallies[report->count++] = allocate(1, sizeof(*tally));
+	tally->change = change;
+	tally->state = status.state;
+	tally->reason = status.reason;
+	tally->is_limited = status.state == STATE_JOINED && change == CHANGE_STATE &&
+			    interface.partition.present && !interface.partition.full;
+	tally->began_at = report->loop->now;
+	memcpy(tally->interface, interface.link->name, IF_NAMESIZE);
+	text_append(tally->detail, sizeof(tally->detail), "%s", status.reason ? status.detail : "");
+	return tally;
+}
+
+static void add_to_tally(struct report *report, const struct membership *member,
+			 const struct member_view *view, enum change change)
+{
+	struct tally *tally = tally_for(report, view, change);
+
+	tally_add(tally, member);
+	tally->is_configured |=
+		view->first_hold &&
+		!is_runtime(holder_view(hold_view(view->first_hold).holder).identity);
+	tally->grown_at = report->loop->now;
 }
 
 /* A change of holds alone is no news. */
 static void note(struct report *report, struct membership *member)
 {
 	struct member_view view = member_view(member);
-	struct status status = view.status;
-	uint16_t mark = (uint16_t)(status.state | status.reason << 3 | view.rejoins << 8);
+	enum state state = view.status.state;
+	uint16_t *last = member_log_mark(member);
+	bool was_joined = *last & MARK_JOINED || view.generation || state == STATE_JOINED;
+	bool is_rejoin = state == STATE_JOINED && view.rejoins;
+	uint16_t mark = (uint16_t)(state | view.status.reason << MARK_REASON_SHIFT |
+				   (view.rejoins << MARK_REJOINS_SHIFT & ~MARK_JOINED) |
+				   (was_joined ? MARK_JOINED : 0));
 
-	if (status.state != STATE_JOINING && status.state != STATE_HIDDEN &&
-	    *member_log_mark(member) != mark) {
-		*member_log_mark(member) = mark;
-		add_to_tally(report, member, &view);
+	if (state == STATE_JOINING || state == STATE_HIDDEN || *last == mark)
+		return;
+	*last = mark;
+	if (is_rejoin && view.attachment.mlid && (!view.mlid_kept || view.port_changed)) {
+		if (log_budget_allows(&report->incidents, report->loop->now))
+			log_displacement(member);
+	} else if (is_rejoin) {
+		add_to_tally(report, member, &view, CHANGE_REJOIN);
+	} else {
+		add_to_tally(report, member, &view,
+			     state == STATE_LEFT && !was_joined ? CHANGE_GIVEN_UP : CHANGE_STATE);
 	}
 }
 
@@ -126,7 +118,7 @@ void report_run(struct report *report)
 	if (cursor_has_more(report->cursor))
 		loop_wake_at(report->loop, report->loop->now);
 	while (report->count) {
-		const struct tally *oldest = &report->tallies[0];
+		const struct tally *oldest = report->tallies[0];
 		usec when_busy = oldest->reason ? QUIET_FOR_FAILURES : QUIET_WHILE_BUSY;
 		usec quiet = core_is_busy(report->core) ? when_busy : QUIET;
 
@@ -135,6 +127,8 @@ void report_run(struct report *report)
 			break;
 		flush_first(report);
 	}
+	log_budget_run(&report->requests, report->loop);
+	log_budget_run(&report->incidents, report->loop);
 }
 
 struct report *report_open(struct loop *loop, struct core *core)
@@ -144,6 +138,11 @@ struct report *report_open(struct loop *loop, struct core *core)
 	report->loop = loop;
 	report->core = core;
 	report->cursor = cursor_open(core, true);
+	report->requests =
+		(struct log_budget){ .subject = "users' groups", .burst = 200, .cost = SECOND };
+	report->incidents = (struct log_budget){ .subject = "re-joins and configured groups",
+						 .burst = 1100,
+						 .cost = 100 * MS };
 	return report;
 }
 
@@ -156,6 +155,8 @@ void report_flush(struct report *report)
 void report_close(struct report *report)
 {
 	report_flush(report);
+	log_budget_run(&report->requests, NULL);
+	log_budget_run(&report->incidents, NULL);
 	cursor_close(report->core, report->cursor);
 	free(report);
 }

@@ -30,7 +30,7 @@ test: check
 	$(MAKE) -s -j1 test-fabric
 
 # The lab's module follows the kernel's style, and only has to build without warnings.
-C_FILES = $(shell find lib mcastctl mcastd probe examples tests -name '*.[ch]' -not -path 'tests/lab/*')
+C_FILES = $(shell find lib mcastctl mcastd probe examples tests -name '*.[ch]' -not -path 'tests/lab/softib/*')
 SHELL_FILES := .ci/run etc/slurm-hook.in etc/mcastctl.bash debian/mcastd.postinst tests/lab/lab \
 	tests/bench/ucc/build $(wildcard tests/lab/guest/*)
 TYPED_PYTHON := tests/fabric/harness.py tests/fabric/jobs.py tests/fabric/soak.py tests/fabric/stock.py \

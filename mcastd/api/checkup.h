@@ -1,18 +1,34 @@
-/* The rules of Doctor: what to say of an interface, given what the SA answered. */
+/* The rules of Doctor and Status: what to say of this node, given what the SA has answered. */
 #pragma once
 
 #include "mcastd/api/findings.h"
-#include "mcastd/core/core.h"
+#include "mcastd/reload.h"
 
-/* Adds findings, with a failure at the level BROKEN. Returns whether the interface can serve. */
-bool checkup_interface(json_t *findings, const struct core *core,
-		       const struct survey_result *answers, enum level broken);
+/* Adds findings. Returns the one, a warning so far, that keeps the interface from serving. */
+json_t *checkup_interface(json_t *findings, const struct core *core,
+			  const struct survey_result *answers);
 
-/* Groups that are not joined, on the named interface or, with "", on all. */
+/* The same for an IPoIB interface on which rdma_cm cannot join. */
+json_t *checkup_unready(json_t *findings, const struct core *core,
+			const struct interface_view *interface, const struct verdict *verdict);
+
+/* FAILURES has those findings, of COUNT interfaces. Makes faults of those that the node needs. */
+void checkup_failures(json_t *findings, const struct core *core, const struct terms *terms,
+		      json_t *failures, size_t count);
+
+/* What is amiss with the groups that are joined there. */
+void checkup_joined(json_t *findings, const struct core *core,
+		    const struct interface_view *interface);
+
+/* These two are about the named interface, or its port; or with "" about all. */
 void checkup_groups(json_t *findings, const struct core *core, const char *name);
-
-/* Of the named interface's port or, with "", of each. */
 void checkup_protection(json_t *findings, struct core *core, const char *name);
 
-/* For an interface that speaks for its port, whose SA has answered. */
+void checkup_modes(json_t *findings, const struct core *core, const struct survey_result *answers);
+void checkup_state(json_t *findings, const struct setup *setup);
+
+/* For an interface whose SA has answered. */
 void checkup_sa(json_t *findings, const struct core *core, const struct survey_result *answers);
+
+/* What the port has learnt of its SA that no SM restart would survive. */
+void checkup_traits(json_t *findings, const char *subject, const struct sa_traits *traits);

@@ -1,8 +1,6 @@
 /* What doctor says of the groups that other programs have joined. A user cannot make it a fault. */
 #include "mcastd/api/checkup.h"
 
-#include <stdio.h>
-
 static void check_lost(json_t *findings, struct core *core, const struct port_facts *port,
 		       const char *subject, size_t count)
 {
@@ -18,7 +16,7 @@ static void check_lost(json_t *findings, struct core *core, const struct port_fa
 		finding_add(
 			findings, LEVEL_WARNING, subject, "protection-lost",
 			"%zu group%s of programs without traffic, such as %s with MLID 0x%04x: %s",
-			count, plural(count), gid_format(&view.group.mgid).text, view.group.mlid,
+			count, plural(count), mgid_format(&view.group.mgid).text, view.group.mlid,
 			view.detail ? view.detail : "it is being brought back");
 		break;
 	}
@@ -29,9 +27,9 @@ static void check_port(json_t *findings, struct core *core, const struct port_fa
 {
 	struct port_protection_view view = port_protection_view(core, port->id);
 	size_t before = json_array_size(findings), *counts = view.counts;
-	char subject[sizeof(port->device) + 8];
+	struct port_name name = port_name(port);
+	const char *subject = name.text;
 
-	snprintf(subject, sizeof(subject), "%s:%u", port->device, port->number);
 	if (!core_settings(core)->protects)
 		finding_add(findings, LEVEL_WARNING, subject, "unprotected",
 			    "with 'protect = no', an SM restart cuts off programs whose groups are "
@@ -42,9 +40,13 @@ static void check_port(json_t *findings, struct core *core, const struct port_fa
 			    port->umad_error ? "umad" : "RDMA netlink",
 			    strerror(port->umad_error ? port->umad_error : view.census_error));
 	else if (view.is_unanswered)
-		finding_add(findings, LEVEL_WARNING, subject, "unprotected",
-			    "the SA did not answer the query for this port's groups, so those that "
-			    "programs have joined since its last answer are not protected");
+		finding_set_local(
+			finding_add(
+				findings, LEVEL_WARNING, subject, "unprotected",
+				"the SA did not answer the query for this port's groups, so those "
+				"that programs have joined since its last answer are not "
+				"protected"),
+			false);
 	else if (view.bell_error)
 		finding_add(findings, LEVEL_WARNING, subject, "unprotected",
 			    "the daemon cannot watch /dev/infiniband/rdma_cm (%s), so it notes "
@@ -55,7 +57,7 @@ static void check_port(json_t *findings, struct core *core, const struct port_fa
 			findings, LEVEL_WARNING, subject, "unprotected",
 			"at most %d groups of programs are protected on a port: %zu more, such as "
 			"%s, %s not",
-			PROTECTED_MAX, view.excess, gid_format(&view.first_excess.mgid).text,
+			PROTECTED_MAX, view.excess, mgid_format(&view.first_excess.mgid).text,
 			view.excess == 1 ? "is" : "are");
 	if (counts[PROTECTION_LOST])
 		check_lost(findings, core, port, subject, counts[PROTECTION_LOST]);

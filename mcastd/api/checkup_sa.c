@@ -1,19 +1,13 @@
 /* What doctor says of the SA's ways: above all, whether MLIDs will be kept on this fabric. */
 #include "mcastd/api/checkup.h"
 
-static void check_granting(json_t *findings, const char *name, const struct sa_traits *traits,
-			   const struct survey_result *answers)
+static void check_granting(json_t *findings, const char *name, const struct sa_traits *traits)
 {
 	if (traits->grants_mlid == ANSWER_YES)
 		finding_add(
 			findings, LEVEL_OK, name, "mlids-kept",
 			"the SA grants a requested MLID, so MLIDs can be kept over an SM restart");
-	else if (traits->grants_mlid == ANSWER_NO && !answers->is_nearly_full)
-		finding_add(
-			findings, LEVEL_WARNING, name, "mlids-not-kept",
-			"the SA does not grant a requested MLID, so an SM restart can cut off "
-			"programs that do not join again; no setting of the daemon changes that");
-	else
+	else if (traits->grants_mlid == ANSWER_UNKNOWN)
 		finding_add(
 			findings, LEVEL_WARNING, name, "mlids-untested",
 			"it is not known whether the SA grants a requested MLID: it had no room "
@@ -51,19 +45,69 @@ static void check_capacity(json_t *findings, const struct core *core, const char
 			MLID_FIRST + answers->mlids_needed - 1, MLID_FIRST + capacity - 1);
 }
 
+void checkup_traits(json_t *findings, const char *name, const struct sa_traits *traits)
+{
+	if (traits->routes_multicast == ANSWER_NO)
+		finding_add(
+			findings, LEVEL_FAULT, name, "multicast-disabled",
+			"the SM accepts joins, but has the switches forward no multicast: write "
+			"'disable_multicast FALSE' in opensm.conf, and restart it");
+	if (traits->grants_mlid == ANSWER_NO)
+		finding_add(
+			findings, LEVEL_WARNING, name, "mlids-not-kept",
+			"the SA does not grant a requested MLID, so an SM restart can cut off "
+			"programs that do not join again; no setting of the daemon changes that");
+	if (traits->answers_tables == ANSWER_NO)
+		finding_add(findings, LEVEL_WARNING, name, "no-tables",
+			    "%s. Held groups work without, but other programs' groups cannot be "
+			    "noted or protected, and 'mcastctl fabric' fails",
+			    diagnose_no_tables().detail);
+	if (traits->is_bypassed)
+		finding_add(
+			findings, LEVEL_WARNING, name, "sa-bypassed",
+			"the SA does not answer the daemon, although IPoIB has joined: joins go "
+			"through rdma_cm alone, and MLIDs are not kept");
+}
+
+static void check_memory(json_t *findings, const char *name, const struct survey_result *answers)
+{
+	size_t forgotten = answers->speaks_for_port ? answers->forgotten : 0;
+	char effects[320] = "";
+
+	if (forgotten)
+		text_append(effects, sizeof(effects),
+			    ". It lacked %zu held group%s, which the daemon is joining again now",
+			    forgotten, plural(forgotten));
+	if (answers->lacks_ipoib)
+		text_append(
+			effects, sizeof(effects),
+			". It lacks IPoIB's broadcast group, so IP multicast and ARP fail until "
+			"%s is set down and up again",
+			name);
+	if (*effects)
+		finding_add(
+			findings, LEVEL_FAULT, name, "silent-loss",
+			"the SA has forgotten this port without telling it%s. If the SM was "
+			"restarted, write 'no_clients_rereg FALSE' in opensm.conf, and restart it "
+			"once more",
+			effects);
+}
+
 void checkup_sa(json_t *findings, const struct core *core, const struct survey_result *answers)
 {
 	struct interface_view interface = interface_view(answers->interface);
 	struct sa_traits traits = port_traits(core, interface.port->id);
 	const char *name = interface.link->name;
 
-	check_granting(findings, name, &traits, answers);
+	check_memory(findings, name, answers);
+	if (!answers->speaks_for_port)
+		return;
+	if (traits.grants_mlid == ANSWER_NO && answers->is_nearly_full)
+		traits.grants_mlid = ANSWER_UNKNOWN;
+	traits.is_bypassed = false; /* it has just answered */
+	check_granting(findings, name, &traits);
+	checkup_traits(findings, name, &traits);
 	check_capacity(findings, core, name, &traits, answers);
-	if (traits.answers_tables == ANSWER_NO)
-		finding_add(findings, LEVEL_WARNING, name, "no-tables",
-			    "%s. Held groups work without, but other programs' groups cannot be "
-			    "noted or protected, and 'mcastctl fabric' fails",
-			    diagnose_no_tables().detail);
 	if (traits.group_limit)
 		finding_add(findings, LEVEL_WARNING, name, "port-limit",
 			    "the SA ignores this port's joins past the daemon's %u groups and "

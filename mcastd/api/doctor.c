@@ -3,6 +3,8 @@
 #include "mcastd/api/methods.h"
 #include "mcastd/api/parameters.h"
 #include "mcastd/api/rights.h"
+#include "mcastd/api/trace.h"
+#include "mcastd/edge/census.h"
 #include "mcastd/edge/host.h"
 
 #define USUAL_TIMEOUT (5 * SECOND)
@@ -10,47 +12,45 @@
 struct examination {
 	struct terms terms;
 	struct survey *survey;
+	struct trace *trace; /* NULL unless a group is followed */
 };
 
 static bool has_answers(struct call *call)
 {
 	const struct examination *examination = call->state;
 
-	return survey_is_complete(examination->survey);
-}
-
-/* Returns whether the interface can serve. */
-static bool judge_interface(struct call *call, size_t index, json_t *findings)
-{
-	const struct examination *examination = call->state;
-	struct survey_result result = survey_result(call->core, examination->survey, index);
-	struct interface_view view = interface_view(result.interface);
-	/* A spare interface is no fault of the node. Configured groups that need it are judged
-	 * apart. */
-	bool is_needed = survey_count(examination->survey) == 1 ||
-			 !strcmp(view.link->name, core_settings(call->core)->interface);
-
-	return view.is_live && checkup_interface(findings, call->core, &result,
-						 is_needed ? LEVEL_FAULT : LEVEL_WARNING);
+	return survey_is_complete(examination->survey) &&
+	       (!examination->trace || trace_is_complete(examination->trace));
 }
 
 static void judge(struct call *call)
 {
 	const struct examination *examination = call->state;
-	struct choice usual = core_choose(call->core, &examination->terms);
-	size_t count = survey_count(examination->survey);
-	json_t *findings = json_array();
-	bool any_serves = false;
+	json_t *findings = json_array(), *failures = json_array();
+	size_t count = 0;
 
-	for (size_t i = 0; i < count; i++)
-		any_serves |= judge_interface(call, i, findings);
-	if (usual.kind == CHOICE_MISSING && (*usual.name || !count))
-		finding_add(findings, LEVEL_FAULT, "host", "no-interface", "%s", usual.why.detail);
-	else if (!any_serves && count > 1)
-		finding_add(findings, LEVEL_FAULT, "host", "no-interface",
-			    "no interface can join groups");
-	checkup_protection(findings, call->core, examination->terms.interface);
-	checkup_groups(findings, call->core, examination->terms.interface);
+	if (examination->trace)
+		trace_address(findings, examination->trace);
+	for (size_t i = 0; i < survey_count(examination->survey); i++) {
+		struct survey_result result = survey_result(call->core, examination->survey, i);
+		json_t *failure;
+
+		if (!interface_view(result.interface).is_live)
+			continue;
+		count++;
+		failure = checkup_interface(findings, call->core, &result);
+		if (failure)
+			json_array_append(failures, failure);
+		else if (examination->trace)
+			trace_groups(findings, call->core, examination->trace, &result);
+	}
+	checkup_failures(findings, call->core, &examination->terms, failures, count);
+	json_decref(failures);
+	if (!examination->trace) {
+		checkup_protection(findings, call->core, examination->terms.interface);
+		checkup_groups(findings, call->core, examination->terms.interface);
+		checkup_state(findings, call->service->setup);
+	}
 	call_reply(call, json_pack("{s:o}", "findings", findings));
 }
 
@@ -58,18 +58,76 @@ static void end_examination(struct call *call)
 {
 	const struct examination *examination = call->state;
 
+	trace_end(examination->trace);
 	survey_end(examination->survey);
+}
+
+/* Names the group's interface in TERMS. Returns NULL if the call has ended. */
+static const struct interface *choose_for_group(struct call *call, const struct address *address,
+						struct terms *terms)
+{
+	struct terms given = *terms;
+	struct choice choice;
+	struct cause cause;
+	json_t *findings;
+
+	if (!terms_for_address(&given, address, terms, &cause)) {
+		call_invalid(call, "contradictory-choice", cause.text);
+		return NULL;
+	}
+	choice = core_choose(call->core, terms);
+	if (choice.kind == CHOICE_FOUND) {
+		memcpy(terms->interface, interface_view(choice.interface).link->name, IF_NAMESIZE);
+		return choice.interface;
+	}
+	if (choice.kind != CHOICE_MISSING) {
+		call_invalid(call,
+			     choice.kind == CHOICE_AMBIGUOUS ? "ambiguous-choice"
+							     : "contradictory-choice",
+			     choice.why.detail);
+		return NULL;
+	}
+	findings = json_array();
+	finding_add_verdict(findings, LEVEL_FAULT, address_format(address).text, &choice.why, NULL);
+	call_reply(call, json_pack("{s:o}", "findings", findings));
+	return NULL;
+}
+
+static bool read_group(struct call *call, const struct terms *terms, struct range *range)
+{
+	const char *group = NULL;
+	struct cause cause;
+
+	if (!parameter_text(call, "group", &group))
+		return false;
+	if (group && !range_parse(group, range, &cause))
+		return call_invalid(call, "invalid-argument", cause.text);
+	if (range->count > 1)
+		return call_invalid(call, "invalid-argument", "give one group, not a range");
+	return group || (!terms->pkey && !terms->space) ||
+	       call_invalid(call, "invalid-argument",
+			    "a partition or a space goes with a group: give one");
 }
 
 void method_doctor(struct call *call)
 {
 	static const struct task task = { has_answers, judge, end_examination };
+	const struct interface *interface = NULL;
+	struct examination *examination;
 	struct terms terms = { 0 };
+	struct range range = { 0 };
 
 	if (!parameter_terms(call, &terms) || !parameter_deadline(call, USUAL_TIMEOUT) ||
-	    !rights_check_survey(call))
+	    !read_group(call, &terms, &range) || !rights_check_survey(call))
 		return;
 	host_refresh(call->service->setup->host);
-	*(struct examination *)call_defer(call, &task, sizeof(struct examination)) =
-		(struct examination){ terms, survey_begin(call->core, terms.interface) };
+	if (range.count && !(interface = choose_for_group(call, &range.first, &terms)))
+		return;
+	examination = call_defer(call, &task, sizeof(*examination));
+	examination->terms = terms;
+	examination->survey = survey_begin(call->core, terms.interface);
+	if (!interface)
+		return;
+	census_request(call->service->setup->census);
+	examination->trace = trace_begin(call->core, interface, &range.first, terms.space);
 }

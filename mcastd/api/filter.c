@@ -63,7 +63,8 @@ static bool matches_address(const struct filter *filter, const struct member_vie
 {
 	struct mgid_meaning meaning = mgid_decode(&member->mgid);
 
-	if (!filter->span_count || has(filter, (struct address){ ADDRESS_MGID, member->mgid }))
+	if (!filter->span_count || has(filter, (struct address){ ADDRESS_MGID, member->mgid }) ||
+	    has(filter, (struct address){ ADDRESS_MGID, mgid_without_partition(&member->mgid) }))
 		return true;
 	if (meaning.has_address && !link_is_roce(link) &&
 	    has(filter,
@@ -87,9 +88,34 @@ bool filter_matches(const struct filter *filter, const struct member_view *membe
 	       matches_address(filter, member, link);
 }
 
-bool filter_test(const struct membership *member, const void *filter)
+bool filter_test(const struct membership *member, const void *context)
 {
+	const struct filter *filter = context;
 	struct member_view view = member_view(member);
 
-	return filter_matches(filter, &view, interface_view(view.interface).link);
+	return (!filter->state || filter->state == view.status.state) &&
+	       filter_matches(filter, &view, interface_view(view.interface).link);
+}
+
+bool filter_matches_record(const struct filter *filter, const struct group_record *record,
+			   const struct link_facts *link)
+{
+	struct member_view member = { .mgid = record->mgid,
+				      .space = mgid_decode(&record->mgid).space };
+	struct link_facts none = { .mapping = { LINK_INFINIBAND, record->pkey | PKEY_FULL,
+						SCOPE_LINK } };
+
+	return filter_matches(filter, &member, link ? link : &none);
+}
+
+const struct gid *filter_only_mgid(const struct filter *filter)
+{
+	const struct span *span = filter->spans;
+
+	if (filter->span_count != 1 || span->first.kind != ADDRESS_MGID ||
+	    address_compare(&span->first, &span->last))
+		return NULL;
+	return mgid_decode(&span->first.value).has_address && !address_pkey(&span->first)
+		       ? NULL
+		       : &span->first.value;
 }

@@ -7,6 +7,8 @@ struct filter {
 	struct terms terms;
 	struct span *spans; /* sorted and apart; none means every group */
 	size_t span_count;
+	enum state state; /* STATE_HIDDEN for any */
+	const char *protection; /* the name of one; NULL for any */
 };
 
 void filter_set_ranges(struct filter *filter, const struct range *ranges, size_t count);
@@ -14,3 +16,10 @@ void filter_free(struct filter *filter);
 bool filter_matches(const struct filter *filter, const struct member_view *member,
 		    const struct link_facts *link);
 member_test filter_test;
+
+/* For a group that nobody holds. LINK may be NULL. */
+bool filter_matches_record(const struct filter *filter, const struct group_record *record,
+			   const struct link_facts *link);
+
+/* NULL unless it can match just one MGID. */
+const struct gid *filter_only_mgid(const struct filter *filter);

@@ -1,5 +1,7 @@
 #include "mcastd/api/group_json.h"
 
+#include "mcastd/clock.h"
+
 /* How much of a group's list of holders is shown. Each rank of a job gets the shorter one. */
 #define HOLDS_BYTES_MAX (16 << 10)
 #define HOLDS_BYTES_IN_REPLY 512
@@ -11,6 +13,7 @@ struct subject {
 	const struct hold *hold; /* NULL if it has none */
 	struct status status;
 	bool unmet;
+	const char *warning;
 	size_t holds_bytes;
 };
 
@@ -125,10 +128,25 @@ static void add_history(struct json_out *out, const struct member_view *member)
 	if (member->rejoins) {
 		json_out_flag(out, "mlidKept", member->mlid_kept);
 		json_out_decimal(out, "lastOutage", member->outage_ms, 3);
+		if (member->previous_mlid && !member->mlid_kept)
+			json_out_hex(out, "previousMlid", member->previous_mlid, 4);
+		if (member->port_changed)
+			json_out_flag(out, "portChanged", true);
 	} else {
 		json_out_null(out, "mlidKept");
 		json_out_null(out, "lastOutage");
 	}
+}
+
+static void add_expiry(struct json_out *out, const struct hold *first)
+{
+	usec last = 0;
+
+	for (const struct hold *hold = first; hold && last != NEVER;
+	     hold = hold_view(hold).next_of_member)
+		last = larger(last, holder_view(hold_view(hold).holder).expires_at);
+	if (last && last != NEVER)
+		json_out_number(out, "expiresAt", clock_to_calendar(last) / SECOND);
 }
 
 static void add_subject(struct json_out *out, struct subject *subject)
@@ -145,6 +163,9 @@ static void add_subject(struct json_out *out, struct subject *subject)
 	add_holds(out, subject);
 	add_place(out, subject);
 	add_history(out, &subject->member);
+	add_expiry(out, subject->member.first_hold);
+	if (subject->warning)
+		json_out_text(out, "warning", subject->warning);
 	if (subject->unmet)
 		json_out_flag(out, "unmet", true);
 	json_out_close(out, '}');
@@ -160,7 +181,8 @@ void group_json(struct json_out *out, const struct membership *member)
 	add_subject(out, &subject);
 }
 
-void hold_json(struct json_out *out, const struct hold *hold, struct status status, bool unmet)
+void hold_json(struct json_out *out, const struct hold *hold, struct status status, bool unmet,
+	       const char *warning)
 {
 	struct hold_view view = hold_view(hold);
 
@@ -169,6 +191,7 @@ void hold_json(struct json_out *out, const struct hold *hold, struct status stat
 					    .hold = hold,
 					    .status = status,
 					    .unmet = unmet,
+					    .warning = warning,
 					    .holds_bytes = HOLDS_BYTES_IN_REPLY });
 }
 

@@ -7,7 +7,8 @@
 void group_json(struct json_out *out, const struct membership *member);
 
 /* As one hold sees it: in its spelling, and with STATUS. */
-void hold_json(struct json_out *out, const struct hold *hold, struct status status, bool unmet);
+void hold_json(struct json_out *out, const struct hold *hold, struct status status, bool unmet,
+	       const char *warning);
 
 /* For a hold that was dropped while a Join waited for it. */
 void dropped_hold_json(struct json_out *out, const struct member_view *member);

@@ -88,13 +88,19 @@ bool holding_choose(struct call *call, const struct identity *who, const struct 
 		    const struct range *ranges, size_t count)
 {
 	const struct holding *holding = call->state;
+	bool is_both = parameter_is_both(call);
 
-	if (terms->mlid && (count > 1 || ranges->count > 1))
+	if (terms->mlid && (count > 1 || ranges->count > 1 || is_both))
 		return call_invalid(call, "invalid-argument",
 				    "an MLID is for one group: give only one");
-	for (size_t i = 0; i < count; i++)
-		if (!add_range(call, terms, &ranges[i]))
-			return false;
+	for (size_t i = 0; i < count; i++) {
+		struct terms each[2];
+
+		for (size_t j = 0, spaces = terms_by_space(terms, is_both, &ranges[i].first, each);
+		     j < spaces; j++)
+			if (!add_range(call, &each[j], &ranges[i]))
+				return false;
+	}
 	return rights_check_room(call, who, holding->request);
 }
 

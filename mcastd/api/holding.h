@@ -2,12 +2,14 @@
 #pragma once
 
 #include "mcastd/api/call.h"
+#include "mcastd/api/caution.h"
 
 struct holding {
 	struct request *request;
 	bool no_wait;
 	bool is_held;
 	usec ttl;
+	struct cautions cautions;
 	struct verdict silence; /* for holding_last_status */
 };
 

@@ -42,7 +42,7 @@ static bool is_decided(struct call *call)
 
 static void commit(struct call *call)
 {
-	const struct holding *holding = call->state;
+	struct holding *holding = call->state;
 	struct cause cause;
 
 	if (!request_commit(holding->request, holding->ttl ? call_now(call) + holding->ttl : NEVER,
@@ -54,7 +54,8 @@ static void commit(struct call *call)
 		const struct hold *hold = request_peek(holding->request, 0);
 
 		request_settle_next(holding->request, true);
-		hold_json(call_item(call), hold, hold_status(hold), false);
+		hold_json(call_item(call), hold, hold_status(hold), false,
+			  caution_of_hold(&holding->cautions, hold));
 	}
 	call_end_list(call, NULL);
 }
@@ -123,6 +124,9 @@ static bool read_kind(struct call *call, struct terms *terms)
 		return false;
 	if (!job_kind_parse(kind, &terms->job, &cause))
 		return call_invalid(call, "invalid-argument", cause.text);
+	if (parameter_is_both(call))
+		return call_invalid(call, "invalid-argument",
+				    "a job's groups are in one space: write socket or rdma");
 	if (job_kind_is_assigned(terms->job) &&
 	    (terms->rate || terms->mtu || terms->space != SPACE_UDP))
 		return call_invalid(call, "invalid-argument",
@@ -180,20 +184,39 @@ static size_t list_job(struct call *call, const struct identity *job)
 	index_holds(found, by_index);
 	for (size_t i = 0; i < JOB_GROUPS_MAX; i++)
 		if (by_index[i]) {
-			hold_json(call_item(call), by_index[i], hold_status(by_index[i]), false);
+			hold_json(call_item(call), by_index[i], hold_status(by_index[i]), false,
+				  NULL);
 			count++;
 		}
 	return count;
 }
 
+/* Root easily forgets --user. */
+static const struct identity *namesake_of(const struct core *core, const struct identity *job)
+{
+	FOR_EACH_IN_CORE(holder, holder, core) {
+		const struct identity *who = holder_view(holder).identity;
+
+		if (is_runtime(who) && who->uid != job->uid && who->name &&
+		    !strcmp(who->name, job->name))
+			return who;
+	}
+	return NULL;
+}
+
 void method_lookup(struct call *call)
 {
+	const struct identity *other;
 	struct identity job;
 
 	if (!parameter_job(call, false, &job))
 		return;
 	if (list_job(call, &job))
 		call_end_list(call, NULL);
+	else if ((other = namesake_of(call->core, &job)))
+		call_fail(call, "no-such-job",
+			  "user %u has no job '%s' on this node, but user %u has: add --user %u",
+			  job.uid, job.name, other->uid, other->uid);
 	else
 		call_fail(call, "no-such-job", "user %u has no job '%s' on this node", job.uid,
 			  job.name);

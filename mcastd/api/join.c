@@ -16,7 +16,7 @@ static bool has_results(struct call *call)
 
 static void send_results(struct call *call)
 {
-	const struct holding *holding = call->state;
+	struct holding *holding = call->state;
 	struct request *request = holding->request;
 
 	for (int i = 0; i < ITEMS_A_STEP && request_pending(request); i++) {
@@ -29,7 +29,8 @@ static void send_results(struct call *call)
 			struct status status = holding_last_status(call, hold);
 
 			keep = holding->no_wait || status.state == STATE_JOINED;
-			hold_json(call_item(call), hold, status, !keep);
+			hold_json(call_item(call), hold, status, !keep,
+				  keep ? caution_of_hold(&holding->cautions, hold) : NULL);
 		} else {
 			struct member_view unheld = request_next_unheld(request);
 

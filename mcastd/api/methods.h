@@ -14,6 +14,7 @@ void method_lookup(struct call *call);
 void method_release(struct call *call);
 void method_ports(struct call *call);
 void method_reload(struct call *call);
+void method_status(struct call *call);
 void method_doctor(struct call *call);
 void method_fabric(struct call *call);
 void method_metrics(struct call *call);

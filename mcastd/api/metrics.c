@@ -1,5 +1,8 @@
 /* Metrics: the core's counters, named and typed for Prometheus. */
+#include "mcastd/api/health.h"
 #include "mcastd/api/methods.h"
+#include "mcastd/api/metrics_ports.h"
+#include "mcastd/state/journal.h"
 
 static const char *const operation_names[SA_OPERATION_COUNT] = {
 	[SA_GET_GROUP] = "get-group",
@@ -15,32 +18,13 @@ static const char *const operation_names[SA_OPERATION_COUNT] = {
 	[SA_JOIN_EXISTING] = "join-existing",
 	[SA_GET_SERVICE] = "get-service",
 	[SA_GET_LINK] = "get-link",
+	[SA_GET_CLASS] = "get-class",
+	[SA_LIST_NODES] = "list-nodes",
 };
-
-/* Returns the array for its samples. */
-static json_t *add_metric(json_t *metrics, const char *name, const char *type, const char *help)
-{
-	json_t *samples = json_array();
-
-	json_array_append_new(metrics, json_pack("{s:s+, s:s, s:s, s:o}", "name", "mcastd_", name,
-						 "type", type, "help", help, "samples", samples));
-	return samples;
-}
-
-static void add_sample(json_t *samples, const char *suffix, json_t *labels, double value)
-{
-	json_array_append_new(samples, json_pack("{s:s, s:o, s:f}", "suffix", suffix, "labels",
-						 labels ? labels : json_object(), "value", value));
-}
 
 static void add_counter(json_t *metrics, const char *name, uint64_t value, const char *help)
 {
 	add_sample(add_metric(metrics, name, "counter", help), "", NULL, (double)value);
-}
-
-static double seconds(usec span)
-{
-	return (double)span / (double)SECOND;
 }
 
 static void add_group_count(json_t *samples, const struct counters *counters, enum state state,
@@ -95,15 +79,8 @@ static void add_protection(json_t *metrics, const struct core *core)
 	json_t *samples =
 		add_metric(metrics, "protected_groups", "gauge",
 			   "Groups that other programs have joined, by their protection.");
-	struct port_protection_view total = { 0 };
+	struct port_protection_view total = core_protection_totals(core);
 
-	for (const struct port_facts *port = NULL; (port = core_next_port(core, port));) {
-		struct port_protection_view view = port_protection_view(core, port->id);
-
-		for (size_t i = 0; i < COUNT_OF(view.counts); i++)
-			total.counts[i] += view.counts[i];
-		total.excess += view.excess;
-	}
 	for (enum protection_state state = 0; state < PROTECTION_ENDED; state++)
 		add_sample(samples, "", json_pack("{s:s}", "protection", protection_name(state)),
 			   (double)total.counts[state]);
@@ -112,33 +89,26 @@ static void add_protection(json_t *metrics, const struct core *core)
 		   "", NULL, (double)total.excess);
 }
 
-static void add_trait(json_t *samples, const struct port_facts *port, const char *trait,
-		      enum answer answer)
+static void add_gauge(json_t *metrics, const char *name, double value, const char *help)
 {
-	if (answer != ANSWER_UNKNOWN)
-		add_sample(samples, "",
-			   json_pack("{s:o, s:s}", "port",
-				     json_sprintf("%s:%u", port->device, port->number), "trait",
-				     trait),
-			   answer == ANSWER_YES);
+	add_sample(add_metric(metrics, name, "gauge", help), "", NULL, value);
 }
 
-static void add_traits(json_t *metrics, const struct core *core)
+static void add_health(json_t *metrics, const struct call *call)
 {
-	json_t *samples =
-		add_metric(metrics, "sa_trait", "gauge",
-			   "What each port has found its SA to do; absent until it is known.");
+	struct health health = health_assess(call->service->setup, call_now(call));
+	struct cause unused;
 
-	for (const struct port_facts *port = NULL; (port = core_next_port(core, port));) {
-		struct sa_traits traits = port_traits(core, port->id);
-
-		add_trait(samples, port, "grants-mlid", traits.grants_mlid);
-		add_trait(samples, port, "honours-scope", traits.honours_scope);
-		add_trait(samples, port, "answers-tables", traits.answers_tables);
-		add_trait(samples, port, "limits-groups",
-			  traits.group_limit ? ANSWER_YES : ANSWER_UNKNOWN);
-		add_trait(samples, port, "bypassed", traits.is_bypassed ? ANSWER_YES : ANSWER_NO);
-	}
+	add_sample(add_metric(metrics, "build_info", "gauge", "The daemon's version."), "",
+		   json_pack("{s:s}", "version", VERSION), 1);
+	add_gauge(metrics, "healthy", !json_array_size(health.faults),
+		  "Whether 'mcastctl status' finds no fault.");
+	add_gauge(
+		metrics, "survives_sm_restart", !json_array_size(health.threats),
+		"Whether this node's programs would keep their multicast over an SM restart now.");
+	add_gauge(metrics, "state_saved", journal_check(call->service->setup->journal, &unused),
+		  "Whether the state file is up to date.");
+	health_free(&health);
 }
 
 void method_metrics(struct call *call)
@@ -148,7 +118,8 @@ void method_metrics(struct call *call)
 
 	add_groups(metrics, counters);
 	add_protection(metrics, call->core);
-	add_traits(metrics, call->core);
+	metrics_add_ports(metrics, call->core, call_now(call));
+	add_health(metrics, call);
 	add_counter(metrics, "rejoins_total", counters->rejoins,
 		    "Memberships regained after a loss.");
 	add_counter(metrics, "mlid_changes_total", counters->mlid_changes,
@@ -164,9 +135,7 @@ void method_metrics(struct call *call)
 		    "Memberships that the SA had forgotten with no event.");
 	add_counter(metrics, "illegal_states_total", counters->illegal_states,
 		    "Memberships that were started afresh because of a bug in the daemon.");
-	add_sample(
-		add_metric(metrics, "longest_turn_seconds", "gauge",
-			   "CPU time of the event loop's longest turn since the last port reset."),
-		"", NULL, seconds(call->service->loop->longest_turn));
+	add_gauge(metrics, "longest_turn_seconds", seconds(call->service->loop->longest_turn),
+		  "CPU time of the event loop's longest turn since the last port reset.");
 	call_reply(call, json_pack("{s:o}", "metrics", metrics));
 }

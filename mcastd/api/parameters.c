@@ -88,7 +88,7 @@ bool parameter_terms(struct call *call, struct terms *terms)
 		return false;
 	if ((interface && !interface_check(interface, &cause)) ||
 	    (pkey && !pkey_parse(pkey, &terms->pkey, &cause)) ||
-	    (space && !space_parse(space, &terms->space, &cause)) ||
+	    (space && !space_is_both(space) && !space_parse(space, &terms->space, &cause)) ||
 	    (rate && !rate_parse(rate, &terms->rate, &cause)) ||
 	    (mlid && !mlid_parse(mlid, &terms->mlid, &cause)) ||
 	    (mtu && !mtu_parse(mtu, &terms->mtu, &cause)))
@@ -96,6 +96,11 @@ bool parameter_terms(struct call *call, struct terms *terms)
 	if (interface)
 		snprintf(terms->interface, sizeof(terms->interface), "%s", interface);
 	return true;
+}
+
+bool parameter_is_both(const struct call *call)
+{
+	return space_is_both(json_string_value(find(call, "space")));
 }
 
 bool parameter_ranges(struct call *call, bool required, struct range **ranges, size_t *count)
@@ -120,11 +125,36 @@ bool parameter_ranges(struct call *call, bool required, struct range **ranges, s
 	return true;
 }
 
+static bool read_state(struct call *call, struct filter *filter)
+{
+	bool is_protected = json_is_true(find(call, "protected"));
+	const char *name = NULL;
+	struct cause cause;
+
+	if (!parameter_text(call, "state", &name))
+		return false;
+	for (enum state state = STATE_WAITING; name && state <= STATE_LOST; state++)
+		if (!strcasecmp(name, state_name(state)))
+			filter->state = state;
+	for (enum protection_state state = 0; name && is_protected && state < PROTECTION_ENDED;
+	     state++)
+		if (!strcasecmp(name, protection_name(state)))
+			filter->protection = protection_name(state);
+	if (!name || filter->state || filter->protection)
+		return true;
+	fail(&cause,
+	     "'%s' is not a state: write joined, joining, waiting, failed or lost; or, of "
+	     "protected "
+	     "groups, ready, restored or carried",
+	     name);
+	return bad_value(call, &cause);
+}
+
 bool parameter_filter(struct call *call, bool needs_groups, struct filter *filter)
 {
 	struct range *ranges = NULL;
 	size_t count = 0;
-	bool is_valid = parameter_terms(call, &filter->terms) &&
+	bool is_valid = parameter_terms(call, &filter->terms) && read_state(call, filter) &&
 			parameter_ranges(call, needs_groups, &ranges, &count);
 
 	if (is_valid)

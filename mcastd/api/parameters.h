@@ -20,10 +20,13 @@ bool parameter_deadline(struct call *call, usec usual);
 /* interface, pkey, space, sendOnly, requireFull, rate, mtu and mlid. */
 bool parameter_terms(struct call *call, struct terms *terms);
 
+/* Whether "space" is both, which leaves it unset in the terms. */
+bool parameter_is_both(const struct call *call);
+
 /* "groups". Free the ranges whatever the result. */
 bool parameter_ranges(struct call *call, bool required, struct range **ranges, size_t *count);
 
-/* The terms and "groups". Free the filter whatever the result. */
+/* The terms, "state" and "groups". Free the filter whatever the result. */
 bool parameter_filter(struct call *call, bool needs_groups, struct filter *filter);
 
 /* "uid", or else the caller's own. To CHANGE another user's holds takes privilege. */

@@ -32,11 +32,11 @@ static void add_programs(struct json_out *out, const struct protection_view *vie
 		json_out_number(out, "morePrograms", count - PROGRAMS_MAX);
 }
 
-static const char *state_of(const struct protection_view *view)
+static enum state state_of(const struct protection_view *view)
 {
 	if (view->shown == PROTECTION_LOST)
-		return state_name(view->reason ? STATE_LOST : STATE_JOINING);
-	return state_name(view->shown == PROTECTION_ENDED ? STATE_LEFT : STATE_JOINED);
+		return view->reason ? STATE_LOST : STATE_JOINING;
+	return view->shown == PROTECTION_ENDED ? STATE_LEFT : STATE_JOINED;
 }
 
 static void add_record(struct json_out *out, const struct protection_view *view)
@@ -63,7 +63,7 @@ static void add_group(struct json_out *out, const struct protection_view *view)
 	json_out_text(out, "group", address_format(is_ipv4 ? &meaning.address : &address).text);
 	json_out_text(out, "interface", view->link ? view->link->name : NULL);
 	json_out_text(out, "space", space_name(meaning.space));
-	json_out_text(out, "state", state_of(view));
+	json_out_text(out, "state", state_name(state_of(view)));
 	json_out_text(out, "reason", view->reason);
 	json_out_text(out, "detail", view->detail);
 	add_record(out, view);
@@ -89,11 +89,10 @@ static void add_group(struct json_out *out, const struct protection_view *view)
 
 static bool matches(const struct filter *filter, const struct protection_view *view)
 {
-	struct member_view member = { .mgid = view->group.mgid,
-				      .space = mgid_decode(&view->group.mgid).space };
-	struct link_facts none = { .mapping = { LINK_INFINIBAND, view->group.pkey, SCOPE_LINK } };
-
-	return filter_matches(filter, &member, view->link ? view->link : &none);
+	if (filter->protection ? strcmp(filter->protection, protection_name(view->shown)) != 0
+			       : filter->state && filter->state != state_of(view))
+		return false;
+	return filter_matches_record(filter, &view->group, view->link);
 }
 
 /* Returns how many were sent. */

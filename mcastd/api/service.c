@@ -49,6 +49,15 @@ static void get_description(struct call *call)
 			   json_pack("{s:s}", "interface", name));
 }
 
+static void reply_with_warnings(struct call *call, const struct config *config)
+{
+	json_t *warnings = config->warning_count ? json_array() : NULL;
+
+	for (size_t i = 0; i < config->warning_count; i++)
+		json_array_append_new(warnings, json_string(config->warnings[i]));
+	call_reply(call, json_pack("{s:o*}", "warnings", warnings));
+}
+
 void method_reload(struct call *call)
 {
 	struct buffer detail = { 0 };
@@ -60,7 +69,7 @@ void method_reload(struct call *call)
 		return;
 	}
 	if (reload(call->service->setup, &rejected)) {
-		call_reply(call, json_object());
+		reply_with_warnings(call, &call->service->setup->config);
 		return;
 	}
 	for (size_t i = 0; i < rejected.error_count; i++)
@@ -79,15 +88,16 @@ static const struct method {
 } methods[] = {
 	{ OWN ".Join", "groups mlid " HOLD, method_join },
 	{ OWN ".Leave", MATCH, method_leave },
-	{ OWN ".List", MATCH " protected", method_list },
+	{ OWN ".List", MATCH " protected state", method_list },
 	{ OWN ".Watch", "protected", method_watch },
 	{ OWN ".Alloc", "job kind count ttl " HOLD, method_alloc },
 	{ OWN ".Lookup", "job uid", method_lookup },
 	{ OWN ".Release", "job uid", method_release },
 	{ OWN ".Ports", "", method_ports },
 	{ OWN ".Reload", "", method_reload },
-	{ OWN ".Doctor", "interface timeout", method_doctor },
-	{ OWN ".Fabric", "interface", method_fabric },
+	{ OWN ".Status", "", method_status },
+	{ OWN ".Doctor", "group interface pkey space timeout", method_doctor },
+	{ OWN ".Fabric", "groups interface pkey space saKey", method_fabric },
 	{ OWN ".Metrics", "", method_metrics },
 	{ SERVICE ".GetInfo", "", get_info },
 	{ SERVICE ".GetInterfaceDescription", "interface", get_description },

@@ -1,5 +1,5 @@
 /* Finds and reads the files of a configuration. */
-#include "mcastd/config/reader.h"
+#include "mcastd/config/review.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -102,6 +102,7 @@ bool config_load(struct config *config, const char *path, bool may_be_absent)
 	     i < loading.reading.include_count && config->error_count <= CONFIG_ERRORS_MAX; i++)
 		read_include(&loading, loading.reading.includes[i]);
 	free(loading.files);
+	review_config(&loading.reading);
 	return reading_end(&loading.reading);
 }
 
@@ -111,6 +112,7 @@ bool config_parse(struct config *config, const char *path, const char *text, siz
 
 	reading_begin(&reading, config);
 	reading_add(&reading, path, text, length);
+	review_config(&reading);
 	return reading_end(&reading);
 }
 
@@ -123,6 +125,9 @@ void config_free(struct config *config)
 	}
 	for (size_t i = 0; i < config->error_count; i++)
 		free(config->errors[i]);
+	for (size_t i = 0; i < config->warning_count; i++)
+		free(config->warnings[i]);
+	free(config->warnings);
 	free(config->sections);
 	free(config->errors);
 	free(config->allow_group);

@@ -16,6 +16,7 @@ struct section {
 	char *name;
 	char *place; /* FILE:LINE of its header */
 	struct terms terms;
+	bool in_both_spaces;
 	struct range *ranges;
 	size_t range_count;
 };
@@ -31,6 +32,8 @@ struct config {
 	size_t section_count;
 	char **errors; /* each is FILE:LINE: cause */
 	size_t error_count;
+	char **warnings; /* of what loads, but is probably not what was meant */
+	size_t warning_count;
 };
 
 extern const char *const log_level_names[LOG_LEVEL_COUNT];

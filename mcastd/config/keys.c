@@ -41,6 +41,15 @@ static bool read_interface(struct target target, const char *value, struct cause
 	return true;
 }
 
+static bool is_pattern(const char *name, struct cause *doubt)
+{
+	return strpbrk(name, "*?[") &&
+	       !fail(doubt,
+		     "interface takes one name, not a pattern: groups will wait for an "
+		     "interface that is named '%s'",
+		     name);
+}
+
 static bool read_mlid(struct target target, const char *value, struct cause *cause)
 {
 	struct settings *settings = &target.config->settings;
@@ -69,7 +78,7 @@ static bool read_mlid(struct target target, const char *value, struct cause *cau
 
 static bool read_audit_interval(struct target target, const char *value, struct cause *cause)
 {
-	return read_number(value, 7 * 86400, &target.config->settings.audit_seconds, cause);
+	return duration_parse(value, 7 * 86400, &target.config->settings.audit_seconds, cause);
 }
 
 static bool read_quota(struct target target, const char *value, struct cause *cause)
@@ -137,7 +146,9 @@ static bool read_pkey(struct target target, const char *value, struct cause *cau
 
 static bool read_space(struct target target, const char *value, struct cause *cause)
 {
-	return space_parse(value, &target.section->terms.space, cause);
+	target.section->in_both_spaces = space_is_both(value);
+	return target.section->in_both_spaces ||
+	       space_parse(value, &target.section->terms.space, cause);
 }
 
 static bool read_send_only(struct target target, const char *value, struct cause *cause)
@@ -166,25 +177,25 @@ static bool read_pin(struct target target, const char *value, struct cause *caus
 }
 
 const struct key keys[KEY_COUNT] = {
-	{ "interface", SECTION_DAEMON, false, read_interface },
-	{ "include", SECTION_DAEMON, false, NULL },
-	{ "protect", SECTION_DAEMON, false, read_protect },
-	{ "mlid", SECTION_DAEMON, false, read_mlid },
-	{ "audit-interval", SECTION_DAEMON, false, read_audit_interval },
-	{ "max-groups-per-user", SECTION_DAEMON, false, read_quota },
-	{ "max-groups-per-port", SECTION_DAEMON, false, read_port_limit },
-	{ "allow-group", SECTION_DAEMON, false, read_allow_group },
-	{ "answer-probes", SECTION_DAEMON, false, read_answer_probes },
-	{ "log-level", SECTION_DAEMON, false, read_log_level },
-	{ "address", SECTION_GROUP, true, read_address },
-	{ "interface", SECTION_GROUP, false, read_interface },
-	{ "pkey", SECTION_GROUP, false, read_pkey },
-	{ "space", SECTION_GROUP, false, read_space },
-	{ "send-only", SECTION_GROUP, false, read_send_only },
-	{ "require-full", SECTION_GROUP, false, read_require_full },
-	{ "rate", SECTION_GROUP, false, read_rate },
-	{ "mtu", SECTION_GROUP, false, read_mtu },
-	{ "mlid", SECTION_GROUP, false, read_pin },
+	{ "interface", SECTION_DAEMON, false, read_interface, is_pattern },
+	{ "include", SECTION_DAEMON, false, NULL, NULL },
+	{ "protect", SECTION_DAEMON, false, read_protect, NULL },
+	{ "mlid", SECTION_DAEMON, false, read_mlid, NULL },
+	{ "audit-interval", SECTION_DAEMON, false, read_audit_interval, NULL },
+	{ "max-groups-per-user", SECTION_DAEMON, false, read_quota, NULL },
+	{ "max-groups-per-port", SECTION_DAEMON, false, read_port_limit, NULL },
+	{ "allow-group", SECTION_DAEMON, false, read_allow_group, NULL },
+	{ "answer-probes", SECTION_DAEMON, false, read_answer_probes, NULL },
+	{ "log-level", SECTION_DAEMON, false, read_log_level, NULL },
+	{ "address", SECTION_GROUP, true, read_address, range_is_doubtful },
+	{ "interface", SECTION_GROUP, false, read_interface, is_pattern },
+	{ "pkey", SECTION_GROUP, false, read_pkey, NULL },
+	{ "space", SECTION_GROUP, false, read_space, NULL },
+	{ "send-only", SECTION_GROUP, false, read_send_only, NULL },
+	{ "require-full", SECTION_GROUP, false, read_require_full, NULL },
+	{ "rate", SECTION_GROUP, false, read_rate, NULL },
+	{ "mtu", SECTION_GROUP, false, read_mtu, NULL },
+	{ "mlid", SECTION_GROUP, false, read_pin, NULL },
 };
 
 static bool is_spelling_of(const char *written, const char *name)

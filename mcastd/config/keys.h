@@ -17,6 +17,7 @@ struct key {
 	bool is_list; /* of groups: it may be repeated, and may run over several lines */
 	bool (*read)(struct target target, const char *value,
 		     struct cause *cause); /* NULL: include */
+	bool (*is_doubtful)(const char *value, struct cause *doubt); /* may be NULL */
 };
 
 #define KEY_COUNT 19

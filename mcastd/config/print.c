@@ -25,8 +25,8 @@ static void print_section(const struct section *section, FILE *out)
 	print_text(out, "interface", terms->interface);
 	if (terms->pkey)
 		fprintf(out, "pkey = 0x%04x\n", terms->pkey);
-	if (terms->space)
-		fprintf(out, "space = %s\n", space_name(terms->space));
+	if (terms->space || section->in_both_spaces)
+		fprintf(out, "space = %s\n", terms->space ? space_name(terms->space) : "both");
 	fprintf(out, "send-only = %s\nrequire-full = %s\nrate = %s\nmtu = %s\n",
 		yes_or_no(terms->send_only), yes_or_no(terms->require_full),
 		rate_format(terms->rate).text, mtu_format(terms->mtu).text);

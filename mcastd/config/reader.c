@@ -17,22 +17,36 @@ struct file {
 	char *line; /* the whole of the line that inih has been given, until it calls back */
 };
 
+static void add_remark(char ***remarks, size_t *count, const char *place, const char *kind,
+		       const char *text)
+{
+	char raw[PATH_MAX + 1024], safe[sizeof(raw)];
+
+	if (*count > CONFIG_ERRORS_MAX)
+		return;
+	if (*count == CONFIG_ERRORS_MAX)
+		snprintf(raw, sizeof(raw), "%.*s: more %s follow", PATH_MAX - 3, place, kind);
+	else
+		snprintf(raw, sizeof(raw), "%.*s: %s", PATH_MAX - 3, place, text);
+	*remarks = grow(*remarks, *count, sizeof(**remarks));
+	(*remarks)[(*count)++] = copy_text(text_escape(raw, safe, sizeof(safe)));
+}
+
 void reading_error(struct reading *reading, const char *place, const char *format, ...)
 {
-	struct config *config = reading->config;
-	char raw[PATH_MAX + 1024], safe[sizeof(raw)];
-	int used = snprintf(raw, PATH_MAX, "%s: ", place);
+	char text[1024];
 	va_list arguments;
 
-	if (config->error_count > CONFIG_ERRORS_MAX)
-		return;
 	va_start(arguments, format);
-	vsnprintf(raw + smaller((size_t)used, PATH_MAX - 1), 1024, format, arguments);
+	vsnprintf(text, sizeof(text), format, arguments);
 	va_end(arguments);
-	if (config->error_count == CONFIG_ERRORS_MAX)
-		snprintf(raw, sizeof(raw), "%s: more errors follow", place);
-	config->errors = grow(config->errors, config->error_count, sizeof(*config->errors));
-	config->errors[config->error_count++] = copy_text(text_escape(raw, safe, sizeof(safe)));
+	add_remark(&reading->config->errors, &reading->config->error_count, place, "errors", text);
+}
+
+void reading_warning(struct reading *reading, const char *place, const struct cause *doubt)
+{
+	add_remark(&reading->config->warnings, &reading->config->warning_count, place, "warnings",
+		   doubt->text);
 }
 
 static struct section *current_section(const struct file *file)
@@ -47,7 +61,7 @@ static void end_section(struct file *file)
 	struct reading *reading = file->reading;
 	const struct section *section = current_section(file);
 	size_t before = reading->group_count;
-	struct terms terms;
+	struct terms terms, each[2];
 	struct cause cause;
 
 	if (!section)
@@ -55,7 +69,9 @@ static void end_section(struct file *file)
 	if (!file->has_address)
 		reading_error(reading, section->place, "[group %s] has no address", section->name);
 	for (size_t i = 0; i < section->range_count; i++) {
-		reading->group_count += section->ranges[i].count;
+		reading->group_count += section->ranges[i].count *
+					terms_by_space(&section->terms, section->in_both_spaces,
+						       &section->ranges[i].first, each);
 		if (!terms_for_address(&section->terms, &section->ranges[i].first, &terms, &cause))
 			reading_error(reading, section->place, "%s", cause.text);
 	}
@@ -130,10 +146,13 @@ static bool read_value(struct file *file, const struct key *key, const char *val
 	struct target target = { file->reading->config, current_section(file) };
 	struct cause cause;
 
-	if (key->read(target, value, &cause))
-		return true;
-	reading_error(file->reading, file->place, "%s: %s", key->name, cause.text);
-	return false;
+	if (!key->read(target, value, &cause)) {
+		reading_error(file->reading, file->place, "%s: %s", key->name, cause.text);
+		return false;
+	}
+	if (key->is_doubtful && key->is_doubtful(value, &cause))
+		reading_warning(file->reading, file->place, &cause);
+	return true;
 }
 
 /* Commas or spaces separate groups, but a space next to the sign of a range does not. */
@@ -260,7 +279,8 @@ static bool continues_list(const struct file *file, const char *line)
 	line += strspn(line, "\"', ");
 	return file->list && !strchr(line, '=') &&
 	       ((*line >= '0' && *line <= '9') || !strncasecmp(line, "ff", 2) ||
-		!strncasecmp(line, "ip:", 3) || !strncasecmp(line, "mgid:", 5));
+		!strncmp(line, "::", 2) || !strncasecmp(line, "ip:", 3) ||
+		!strncasecmp(line, "mgid:", 5));
 }
 
 /* Hands inih the lines that may be KEY = VALUE, and deals with the others. */

@@ -32,3 +32,4 @@ bool reading_end(struct reading *reading);
 /* PLACE is FILE or FILE:LINE. */
 void reading_error(struct reading *reading, const char *place, const char *format, ...)
 	PRINTF_LIKE(3);
+void reading_warning(struct reading *reading, const char *place, const struct cause *doubt);

@@ -10,6 +10,7 @@
 
 struct core;
 struct cursor;
+struct inquiry;
 struct protection;
 struct protection_cursor;
 struct request;
@@ -194,6 +195,7 @@ const struct holder *core_next_holder(const struct core *core, const struct hold
 const struct holder *core_find_holder(const struct core *core, const struct identity *who);
 
 struct sa_traits port_traits(const struct core *core, uint32_t port_id);
+struct contact_view port_contact(const struct core *core, uint32_t port_id);
 struct interface_view interface_view(const struct interface *interface);
 struct member_view member_view(const struct membership *member);
 struct hold_view hold_view(const struct hold *hold);
@@ -259,6 +261,9 @@ struct protection_view protection_view(const struct core *core,
 				       const struct protection *protection);
 struct port_protection_view port_protection_view(const struct core *core, uint32_t port_id);
 
+/* Only the counts and the excess, of all ports. */
+struct port_protection_view core_protection_totals(const struct core *core);
+
 /* These work as the cursors above do. */
 struct protection_cursor *protection_cursor_open(struct core *core, bool follows_changes);
 const struct protection *protection_cursor_take(const struct core *core,
@@ -281,11 +286,18 @@ bool core_has_asked(const struct core *core);
 struct sa_table *core_take_table(struct core *core, uint32_t port_id);
 void table_release(struct sa_table *table);
 
+/* One query that changes nothing. The reply is NULL while it is awaited, and lasts to the end. */
+struct inquiry *inquiry_begin(struct core *core, uint32_t port_id, struct sa_request request);
+const struct sa_reply *inquiry_reply(const struct inquiry *inquiry);
+void inquiry_end(struct inquiry *inquiry);
+
 struct survey_result {
 	const struct interface *interface;
 	struct verdict broadcast_verdict;
 	struct group_record broadcast;
-	bool speaks_for_port; /* the next two are known */
+	bool lacks_ipoib; /* the SA does not list the port in a broadcast group that IPoIB has */
+	bool speaks_for_port; /* the next three are known */
+	size_t forgotten; /* held groups that the SA did not list, and that are being repaired */
 	bool is_nearly_full;
 	size_t mlids_needed; /* for those that new groups are given */
 	int probe_error;

@@ -1,8 +1,35 @@
 #include "mcastd/core/diagnosis.h"
 
 #include <errno.h>
+#include <inttypes.h>
+
+/* That of perftest's groups. */
+#define PERFTEST_QKEY 0x11111111U
+
+#define USUAL_LANES 4
+#define USUAL_MTU 2048
 
 static const struct verdict nothing_wrong;
+
+/* As partitions.conf names it. */
+static unsigned partition_of(const struct link_facts *link)
+{
+	return link->mapping.pkey & ~(unsigned)PKEY_FULL;
+}
+
+static struct verdict missing_pkey(const struct link_facts *link, const struct port_facts *port)
+{
+	uint64_t guid = gid_guid(&port->gid);
+
+	return verdict_of(REASON_NO_PKEY,
+			  "P_Key 0x%04x of %s is not in the table of port %s:%u: in the SM's "
+			  "partitions.conf, add '0x%016" PRIx64
+			  "=full' to the members of partition "
+			  "0x%04x or, if it has no line, write 'p%04x=0x%04x, ipoib : 0x%016" PRIx64
+			  "=full;', and send the SM a SIGHUP",
+			  link->mapping.pkey, link->name, port->device, port->number, guid,
+			  partition_of(link), partition_of(link), partition_of(link), guid);
+}
 
 struct verdict diagnose_link(const struct link_facts *link, const struct port_facts *port)
 {
@@ -34,20 +61,28 @@ struct verdict diagnose_link(const struct link_facts *link, const struct port_fa
 				  "kernel's log for the adapter",
 				  port->device, port->number, strerror(port->pkey_error));
 	if (!port->is_roce && !port_partition(port, link->mapping.pkey).present)
-		return verdict_of(REASON_NO_PKEY,
-				  "P_Key 0x%04x of %s is not in the table of port %s:%u: add the "
-				  "port to that partition in the SM's partitions.conf",
-				  link->mapping.pkey, link->name, port->device, port->number);
+		return missing_pkey(link, port);
 	return nothing_wrong;
 }
 
 struct verdict diagnose_silence(const struct port_facts *port)
 {
+	struct partition usual = port_partition(port, PKEY_DEFAULT);
+
 	if (port->send_error)
 		return verdict_of(REASON_SA_TIMEOUT,
 				  "no request reaches the SA, as this node cannot send through "
 				  "umad on port %s:%u (%s): see the kernel's log",
 				  port->device, port->number, strerror(port->send_error));
+	if (usual.present && !usual.full)
+		return verdict_of(
+			REASON_SA_TIMEOUT,
+			"the SA at LID %u does not answer port %s:%u, a limited member of "
+			"the default partition. If sminfo shows a master, its port may be "
+			"limited too: in partitions.conf, add 'SELF=full' after the other "
+			"members of partition 0x7fff, and restart the SM. Otherwise the "
+			"subnet manager is stopped, starting or overloaded",
+			port->sm_lid, port->device, port->number);
 	return verdict_of(REASON_SA_TIMEOUT,
 			  "the SA at LID %u does not answer port %s:%u: the subnet manager is "
 			  "stopped, starting or overloaded; check it with sminfo",
@@ -61,26 +96,82 @@ struct verdict diagnose_no_tables(void)
 			  "as NVIDIA's sa_enhanced_trust_model makes it");
 }
 
-static struct verdict compare_with_port(const struct group_record *record,
-					const struct port_facts *port, const char *what,
-					bool has_creator)
+/* Who decides a group's rate and MTU. */
+enum origin { OF_PARTITION, OF_CREATOR, OF_DECLARATION };
+
+/* VALUE is what the CODE stands for. */
+static void advise(struct verdict *verdict, const struct group_record *record, enum origin origin,
+		   const char *flag, uint8_t code, const char *value)
 {
-	if (rate_gbps(record->rate) > port->rate)
-		return verdict_of(REASON_RATE_TOO_LOW,
-				  "%s runs at %g Gb/s and this port at %g Gb/s (%ux): check the "
-				  "cable, or %s",
-				  what, rate_gbps(record->rate), port->rate, port->lanes,
-				  has_creator
-					  ? "have the group created with --rate partition"
-					  : "lower rate= in partitions.conf and restart the SM");
-	if (mtu_bytes(record->mtu) > port->mtu)
-		return verdict_of(REASON_MTU_TOO_SMALL,
-				  "%s has an MTU of %u and this port of %u: raise the MTU of the "
-				  "port and its switch port, or %s",
-				  what, mtu_bytes(record->mtu), port->mtu,
-				  has_creator ? "have the group created with --mtu partition"
-					      : "lower mtu= in partitions.conf and restart the SM");
-	return nothing_wrong;
+	char *text = verdict->detail;
+	const size_t size = sizeof(verdict->detail);
+
+	if (origin == OF_CREATOR) {
+		text_append(text, size, "have the group created with --%s partition", flag);
+		return;
+	}
+	text_append(text, size, "in partitions.conf write '%s=%u', the code for %s, ", flag, code,
+		    value);
+	if (origin == OF_PARTITION)
+		text_append(text, size, "before the colon in the line of partition 0x%04x",
+			    record->pkey & ~(unsigned)PKEY_FULL);
+	else
+		text_append(text, size, "in the group's mgid= line");
+	text_append(text, size, ", in place of any other %s=, and restart the SM", flag);
+}
+
+/* MOST, unless it is NULL, has the values to advise. Otherwise they are the port's. */
+static struct verdict compare_with_port(const struct group_record *record,
+					const struct port_facts *port, enum origin origin,
+					const struct group_record *most)
+{
+	const char *what = origin == OF_PARTITION ? "the partition's broadcast group" : "the group";
+	uint8_t rate = most ? most->rate : rate_code_within(port->rate);
+	uint8_t mtu = most ? most->mtu : mtu_code_within(port->mtu);
+	struct verdict verdict = nothing_wrong;
+	char value[32] = "";
+
+	if (rate_gbps(record->rate) > port->rate) {
+		verdict = verdict_of(REASON_RATE_TOO_LOW,
+				     "%s runs at %g Gb/s and this port at %g Gb/s (%ux): check the "
+				     "cable, or ",
+				     what, rate_gbps(record->rate), port->rate, port->lanes);
+		text_append(value, sizeof(value), "%g Gb/s", rate_gbps(rate));
+		advise(&verdict, record, origin, "rate", rate, value);
+	} else if (mtu_bytes(record->mtu) > port->mtu) {
+		verdict =
+			verdict_of(REASON_MTU_TOO_SMALL,
+				   "%s has an MTU of %u and this port of %u: raise the MTU of the "
+				   "port and its switch port, or ",
+				   what, mtu_bytes(record->mtu), port->mtu);
+		text_append(value, sizeof(value), "%u bytes", mtu_bytes(mtu));
+		advise(&verdict, record, origin, "mtu", mtu, value);
+	}
+	return verdict;
+}
+
+/* With allow_both_pkeys, OpenSM shows no group to a port that has only the full P_Key. */
+static struct verdict missing_broadcast(const struct link_facts *link,
+					const struct port_facts *port)
+{
+	struct partition partition = port_partition(port, link->mapping.pkey);
+	struct gid mgid = mgid_broadcast(&link->mapping);
+	struct verdict verdict = verdict_of(
+		REASON_NO_BROADCAST_GROUP,
+		"the SA shows no broadcast group %s, which rdma_cm needs. In the line of partition "
+		"0x%04x in partitions.conf, the 'ipoib' flag may be missing before the colon; or "
+		"its "
+		"rate= or mtu= may not be a code that OpenSM knows: for this port write at most "
+		"'rate=%u' and 'mtu=%u'",
+		gid_format(&mgid).text, partition_of(link), rate_code_within(port->rate),
+		mtu_code_within(port->mtu));
+
+	if (partition.full && !partition.both)
+		text_append(verdict.detail, sizeof(verdict.detail),
+			    "; or OpenSM runs with allow_both_pkeys, and then needs 'ALL=both' in "
+			    "place of ALL=full");
+	text_append(verdict.detail, sizeof(verdict.detail), ". Then restart the SM");
+	return verdict;
 }
 
 struct verdict diagnose_broadcast(const struct link_facts *link, const struct port_facts *port,
@@ -89,15 +180,11 @@ struct verdict diagnose_broadcast(const struct link_facts *link, const struct po
 	struct gid mgid = mgid_broadcast(&link->mapping);
 
 	if (reply->outcome == SA_OK && reply->count)
-		return compare_with_port(reply->groups, port, "the partition's broadcast group",
-					 false);
+		return compare_with_port(reply->groups, port, OF_PARTITION, NULL);
 	if (reply->outcome == SA_SILENT)
 		return diagnose_silence(port);
 	if (reply->outcome == SA_NO_RECORDS || reply->outcome == SA_OK)
-		return verdict_of(REASON_NO_BROADCAST_GROUP,
-				  "the SA has no broadcast group %s, which rdma_cm needs: add the "
-				  "'ipoib' flag to partition 0x%04x in partitions.conf",
-				  gid_format(&mgid).text, link->mapping.pkey & ~PKEY_FULL);
+		return missing_broadcast(link, port);
 	return verdict_of(
 		REASON_SA_TIMEOUT,
 		"the SA turns down a query for the broadcast group %s with status 0x%04x: "
@@ -114,10 +201,14 @@ struct verdict diagnose_unready(const struct link_facts *link, const struct port
 				  "module is loaded and that /dev/infiniband/rdma_cm can be opened",
 				  link->name, strerror(error));
 	if (broadcast_is_fine)
-		return verdict_of(REASON_NO_BROADCAST_GROUP,
-				  "the SA has the partition's broadcast group, but IPoIB has not "
-				  "joined it on %s yet: it tries again within 16 s",
-				  link->name);
+		return verdict_of(
+			REASON_NO_BROADCAST_GROUP,
+			"the SA has the partition's broadcast group, but IPoIB has not "
+			"joined it on %s. It tries again within 16 s. If this lasts, the "
+			"cause may be local: look in dmesg, since the adapter may have no "
+			"attachments left (max_mcast_grp in 'ibv_devinfo -v'). Otherwise "
+			"look for ERR 1B in the subnet manager's log",
+			link->name);
 	return verdict_of(
 		REASON_NO_BROADCAST_GROUP,
 		"IPoIB has not joined the broadcast group on %s. It is missing, faster or "
@@ -126,13 +217,42 @@ struct verdict diagnose_unready(const struct link_facts *link, const struct port
 		link->name);
 }
 
-static struct verdict differs(const char *field, unsigned of_group, unsigned of_ours)
+/* FLAG and CODE are for partitions.conf. */
+static struct verdict differs(const char *field, unsigned of_group, unsigned of_ours,
+			      const char *flag, unsigned code)
 {
-	return verdict_of(
-		REASON_PARAMETER_MISMATCH,
-		"the group has %s %u, but rdma_cm asks for the broadcast group's, %u: make "
-		"them equal in partitions.conf and restart the SM, or use another group",
-		field, of_group, of_ours);
+	return verdict_of(REASON_PARAMETER_MISMATCH,
+			  "the group has %s %u, but rdma_cm asks for the broadcast group's, %u. If "
+			  "partitions.conf declares the group, write '%s=%u' in its mgid= line and "
+			  "restart the SM. Otherwise a program made it so: use another group",
+			  field, of_group, of_ours, flag, code);
+}
+
+static struct verdict other_qkey(const struct evidence *evidence, uint32_t wanted)
+{
+	uint32_t found = evidence->record->qkey;
+	enum space other = evidence->space == SPACE_UDP ? SPACE_IPOIB : SPACE_UDP;
+	struct verdict verdict = verdict_of(
+		REASON_QKEY_MISMATCH,
+		"the group has Q_Key 0x%08x, but rdma_cm asks for 0x%08x in the %s space", found,
+		wanted, space_name(evidence->space));
+	char *text = verdict.detail;
+	const size_t size = sizeof(verdict.detail);
+
+	if (found == (other == SPACE_UDP ? UDP_QKEY : evidence->broadcast->qkey))
+		text_append(text, size, ". Its MGID can be joined with --space %s",
+			    space_plain_name(other));
+	if (found == PERFTEST_QKEY)
+		text_append(text, size, ". A program made it with its own Q_Key, as perftest does");
+	else
+		text_append(
+			text, size,
+			". If partitions.conf declares the group, write 'Q_Key=0x%08x' in its "
+			"mgid= line and restart the SM. Otherwise a program made it with its own "
+			"Q_Key",
+			wanted);
+	text_append(text, size, ": wait until that program ends, or use another group");
+	return verdict;
 }
 
 /* rdma_cm copies these from the broadcast group, and the SA demands that they match. */
@@ -143,12 +263,7 @@ static struct verdict compare_with_broadcast(const struct evidence *evidence)
 	uint32_t qkey = udp ? UDP_QKEY : ours->qkey;
 
 	if (group->qkey != qkey)
-		return verdict_of(
-			REASON_QKEY_MISMATCH,
-			"the group has Q_Key 0x%08x, but rdma_cm asks for 0x%08x in the %s "
-			"space: set Q_Key=0x%08x for it in partitions.conf and restart the "
-			"SM, or use another group",
-			group->qkey, qkey, space_name(evidence->space), qkey);
+		return other_qkey(evidence, qkey);
 	if ((group->pkey | PKEY_FULL) != evidence->link->mapping.pkey)
 		return verdict_of(
 			REASON_PARAMETER_MISMATCH,
@@ -157,18 +272,22 @@ static struct verdict compare_with_broadcast(const struct evidence *evidence)
 			group->pkey | PKEY_FULL, evidence->link->name,
 			evidence->link->mapping.pkey);
 	if (group->sl != ours->sl)
-		return differs("SL", group->sl, ours->sl);
+		return differs("SL", group->sl, ours->sl, "sl", ours->sl);
 	if (group->traffic_class != ours->traffic_class)
-		return differs("traffic class", group->traffic_class, ours->traffic_class);
+		return differs("traffic class", group->traffic_class, ours->traffic_class, "TClass",
+			       ours->traffic_class);
 	if (group->flow_label != ours->flow_label)
-		return differs("flow label", group->flow_label, ours->flow_label);
+		return differs("flow label", group->flow_label, ours->flow_label, "FlowLabel",
+			       ours->flow_label);
 	if (!udp && group->hop_limit != ours->hop_limit)
-		return differs("hop limit", group->hop_limit, ours->hop_limit);
+		return differs("hop limit", group->hop_limit, ours->hop_limit, "scope",
+			       evidence->link->mapping.scope);
 	if (!udp && group->mtu != ours->mtu)
-		return differs("MTU", mtu_bytes(group->mtu), mtu_bytes(ours->mtu));
+		return differs("MTU", mtu_bytes(group->mtu), mtu_bytes(ours->mtu), "mtu",
+			       ours->mtu);
 	if (!udp && group->rate != ours->rate)
 		return differs("a rate in Gb/s of", (unsigned)rate_gbps(group->rate),
-			       (unsigned)rate_gbps(ours->rate));
+			       (unsigned)rate_gbps(ours->rate), "rate", ours->rate);
 	return nothing_wrong;
 }
 
@@ -199,24 +318,34 @@ static struct verdict unexplained(const struct evidence *evidence)
 	return verdict;
 }
 
-struct verdict diagnose_refusal(const struct evidence *evidence)
+struct verdict diagnose_record(const struct evidence *evidence)
 {
 	struct verdict verdict = nothing_wrong;
 
-	if (evidence->record)
-		verdict = compare_with_port(evidence->record, evidence->port, "the group",
-					    evidence->space == SPACE_UDP);
+	if (evidence->broadcast && evidence->space == SPACE_IPOIB)
+		verdict =
+			compare_with_port(evidence->broadcast, evidence->port, OF_PARTITION, NULL);
+	if (!verdict.reason && evidence->record)
+		verdict = compare_with_port(evidence->record, evidence->port,
+					    evidence->space == SPACE_UDP ? OF_CREATOR
+									 : OF_DECLARATION,
+					    evidence->broadcast);
 	if (!verdict.reason && evidence->record && evidence->broadcast)
 		verdict = compare_with_broadcast(evidence);
-	if (!evidence->record && evidence->broadcast && evidence->space == SPACE_IPOIB)
-		verdict = compare_with_port(evidence->broadcast, evidence->port,
-					    "the partition's broadcast group", false);
+	return verdict;
+}
+
+struct verdict diagnose_refusal(const struct evidence *evidence)
+{
+	struct verdict verdict = diagnose_record(evidence);
+
 	if (!evidence->record && evidence->has_set && evidence->set_outcome == SA_NO_RESOURCES)
 		verdict =
 			verdict_of(REASON_MLIDS_EXHAUSTED,
 				   "the SA has no free MLID for a new group (status 0x%04x): leave "
-				   "unused groups, which 'mcastctl fabric' lists, or set "
-				   "consolidate_ipv6_snm_req in OpenSM",
+				   "unused groups, which 'mcastctl fabric' lists. If most are "
+				   "ipv6-solicited-node, write 'consolidate_ipv6_snm_req TRUE' in "
+				   "opensm.conf and restart the SM",
 				   evidence->set_status);
 	return verdict.reason ? verdict : unexplained(evidence);
 }
@@ -228,4 +357,23 @@ struct verdict diagnose_assignment_refusal(const struct evidence *evidence)
 		"the SA has the job's group, but a join of it on %s was refused, and rdma_cm hides "
 		"the status: look for ERR 1B in the subnet manager's log, or use a derived group",
 		evidence->link->name);
+}
+
+/* A slow or narrow port is the node's fault only if it is below what is usual. */
+bool reason_is_local(enum reason reason, const struct port_facts *port)
+{
+	switch (reason) {
+	case REASON_NO_INTERFACE:
+	case REASON_INTERFACE_DOWN:
+	case REASON_PORT_DOWN:
+		return true;
+	case REASON_SA_TIMEOUT:
+		return port && port->send_error;
+	case REASON_RATE_TOO_LOW:
+		return port && port->lanes < USUAL_LANES;
+	case REASON_MTU_TOO_SMALL:
+		return port && port->mtu < USUAL_MTU;
+	default:
+		return !port || port->is_roce;
+	}
 }

@@ -28,5 +28,11 @@ struct verdict diagnose_unready(const struct link_facts *link, const struct port
 				bool broadcast_is_fine, int error);
 struct verdict diagnose_silence(const struct port_facts *port);
 struct verdict diagnose_no_tables(void);
+
+/* Why the SA would refuse a join, by its records alone; or REASON_NONE. */
+struct verdict diagnose_record(const struct evidence *evidence);
 struct verdict diagnose_refusal(const struct evidence *evidence);
 struct verdict diagnose_assignment_refusal(const struct evidence *evidence);
+
+/* Whether the cause lies in this node rather than in the fabric. PORT may be NULL. */
+bool reason_is_local(enum reason reason, const struct port_facts *port);

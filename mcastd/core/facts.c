@@ -26,3 +26,11 @@ const char *membership_name(const struct partition *partition)
 		return NULL;
 	return partition->full ? "full" : "limited";
 }
+
+struct port_name port_name(const struct port_facts *port)
+{
+	struct port_name name = { "" };
+
+	text_append(name.text, sizeof(name.text), "%s:%u", port->device, port->number);
+	return name;
+}

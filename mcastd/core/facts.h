@@ -27,10 +27,18 @@ struct port_facts {
 	int pkey_error; /* the table could not be read, so it is an earlier one, or empty */
 };
 
+struct port_name {
+	char text[72];
+};
+
+/* Such as mlx5_0:1. */
+struct port_name port_name(const struct port_facts *port);
+
 struct link_facts {
 	char name[IF_NAMESIZE];
-	int index;
+	int index, master;
 	bool is_up, is_child, is_enslaved;
+	bool has_carrier; /* IPoIB has joined its broadcast group, or had before a reset */
 	uint32_t port_id; /* 0 if no port is known to carry it */
 	struct mapping mapping;
 	struct gid source; /* the port's GID; on RoCE that of the IP address to bind to, or zero */

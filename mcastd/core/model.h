@@ -35,6 +35,7 @@ struct port {
 	TAILQ_HEAD(, query) queries;
 	unsigned query_count;
 	usec heard_at; /* when the SA last answered; 0 if not since the last reset */
+	usec unheard_at; /* when a query last ended with no word from it */
 	bool was_reset; /* in this run */
 
 	struct sa_traits traits;
@@ -54,6 +55,7 @@ struct port {
 
 	struct audit *audit; /* NULL unless one is running */
 	usec audit_at;
+	uint64_t forgotten; /* memberships that audits have found missing */
 
 	struct protector *protector;
 	bool has_protections;
@@ -89,6 +91,7 @@ struct interface {
 	usec retry_at, retry_delay;
 	struct membership_queue queues[STEP_COUNT], urgent_queues[STEP_COUNT];
 	size_t counts[STEP_COUNT]; /* of both */
+	size_t shown[STATE_COUNT]; /* its memberships, by the state that users see */
 	size_t waiting_jobs; /* assignments that have a request to send */
 	usec strays_at; /* when to search for stray groups; 0 if there is no need */
 	struct query *strays_query;
@@ -159,7 +162,10 @@ struct history {
 	uint32_t wanted_for; /* a hash of the MGID that wanted_mlid belongs to */
 	uint16_t wanted_mlid, confirmed_mlid;
 	uint16_t displaced_mlid; /* the one before, until protection has heard of the change */
+	uint16_t previous_mlid; /* before the last re-join */
+	uint16_t confirmed_port; /* the low bits of its id */
 	bool mlid_kept : 1;
+	bool port_changed : 1; /* at the last re-join */
 	bool has_moved : 1; /* from another interface, since it was last confirmed */
 };
 

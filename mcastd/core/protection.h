@@ -62,6 +62,7 @@ struct port_protection_view {
 	struct group_record first_excess;
 	int census_error, bell_error;
 	bool is_unanswered; /* the last query for the port's groups */
+	bool is_behind; /* programs have come or gone since the last answer */
 };
 
 /* What is kept of a protected group across a restart of the daemon. */

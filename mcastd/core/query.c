@@ -203,6 +203,12 @@ static void check_on_sa(struct core *core, struct port *port)
 	query_start(core, port, QUERY_SINGLE, &request, ignore, NULL);
 }
 
+/* What the SA does with a key says nothing of what it does without. */
+static bool shows_table_policy(const struct query *query)
+{
+	return query->style == QUERY_TABLE && !query->request.key;
+}
+
 static void give_up(struct core *core, struct query *query)
 {
 	struct port *port = query->port;
@@ -210,7 +216,9 @@ static void give_up(struct core *core, struct query *query)
 	core->counters.sa_timeouts++;
 	if (port->heard_at < query->sent_at[0])
 		pacer_unanswered(&port->pacer);
-	if (query->style == QUERY_TABLE && port->heard_at >= query->sent_at[query->tries - 1] &&
+	if (port->heard_at < query->sent_at[0] && query->style != QUERY_TABLE)
+		port->unheard_at = core->now;
+	if (shows_table_policy(query) && port->heard_at >= query->sent_at[query->tries - 1] &&
 	    port->traits.answers_tables != ANSWER_YES)
 		port->traits.answers_tables = ANSWER_NO;
 	finish(core, query, &(struct sa_reply){ .outcome = SA_SILENT });
@@ -281,7 +289,7 @@ void core_sa_reply(struct core *core, uint32_t port_id, uint32_t tid, const stru
 	port->heard_at = core->now;
 	if (query->style != QUERY_TABLE)
 		pacer_answered(&port->pacer, query->sent_at[try], core->now);
-	else
+	else if (shows_table_policy(query))
 		port->traits.answers_tables =
 			reply->outcome > SA_NO_RECORDS ? ANSWER_NO : ANSWER_YES;
 	if (!reword(core, query, reply->outcome))

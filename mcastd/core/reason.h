@@ -40,7 +40,7 @@ enum reason {
 /* A reason with its cause and remedy in words. */
 struct verdict {
 	enum reason reason;
-	char detail[512];
+	char detail[768];
 };
 
 const char *state_name(enum state state);

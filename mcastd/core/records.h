@@ -56,6 +56,8 @@ enum sa_operation {
 	SA_JOIN_EXISTING, /* a Set that cannot create the group */
 	SA_GET_SERVICE, /* as SA_LIST_SERVICES, if there is only one */
 	SA_GET_LINK,
+	SA_GET_CLASS, /* what the SA can do */
+	SA_LIST_NODES,
 	SA_OPERATION_COUNT,
 };
 
@@ -67,6 +69,7 @@ struct sa_request {
 	struct group_record group; /* in a Set, an MLID, MTU or rate of 0 is left to the SA */
 	struct service_record service;
 	uint16_t lid; /* of a switch, or of the port whose link is meant */
+	uint64_t key; /* the SA's, for a trusted query; otherwise 0 */
 	usec timeout; /* after which the kernel is to forget it */
 };
 
@@ -80,12 +83,26 @@ enum sa_outcome {
 	SA_ABORTED, /* the port was reset or removed, so an answer would be stale */
 };
 
+struct member_record {
+	struct gid port;
+	uint8_t join_state;
+};
+
+struct node_record {
+	uint64_t port_guid;
+	uint16_t lid;
+	char name[65]; /* whatever the node says */
+};
+
 struct sa_reply {
 	enum sa_outcome outcome;
 	uint16_t status;
-	size_t count; /* of groups or of services */
+	size_t count; /* of groups, of services or of nodes */
 	const struct group_record *groups;
+	const struct member_record *members; /* of a trusted table: one for each of the groups */
+	const struct node_record *nodes;
 	const struct service_record *services;
 	uint16_t mlid_capacity; /* of a switch */
 	uint16_t lid; /* at the other end of a link */
+	bool lacks_multicast; /* by its ClassPortInfo */
 };

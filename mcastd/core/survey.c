@@ -3,6 +3,7 @@
 #include "mcastd/core/places.h"
 #include "mcastd/core/protect/trial.h"
 #include "mcastd/core/query.h"
+#include "mcastd/core/sa/audit.h"
 #include "mcastd/core/sa/extent.h"
 
 #define NEARLY_FULL_PERCENT 80
@@ -12,7 +13,8 @@
 
 struct subject {
 	struct interface *interface;
-	struct query *broadcast_query, *size_query, *table_query;
+	struct query *broadcast_query, *size_query, *table_query, *class_query, *ipoib_query;
+	uint64_t forgotten_before;
 	struct survey_result result;
 	unsigned probes;
 	bool is_first_of_port;
@@ -74,11 +76,47 @@ static void take_table(struct core *core, const struct query *query, const struc
 	subject->table_query = NULL;
 }
 
+static void take_class(struct core *core, const struct query *query, const struct sa_reply *reply)
+{
+	struct subject *subject = query->subject;
+
+	(void)core;
+	subject->class_query = NULL;
+	if (reply->outcome == SA_OK)
+		query->port->traits.routes_multicast =
+			reply->lacks_multicast ? ANSWER_NO : ANSWER_YES;
+}
+
+static void take_ipoib(struct core *core, const struct query *query, const struct sa_reply *reply)
+{
+	struct subject *subject = query->subject;
+
+	subject->ipoib_query = NULL;
+	subject->result.lacks_ipoib =
+		reply->outcome == SA_NO_RECORDS && !core->actions->has_news(core->context);
+}
+
+/* Only if IPoIB has joined by now must the SA list it. */
+static void ask_about_ipoib(struct core *core, struct subject *subject, const struct gid *broadcast)
+{
+	struct interface *interface = subject->interface;
+	struct sa_request request = { .operation = SA_GET_MEMBERSHIP, .group.mgid = *broadcast };
+
+	if (!interface->retired &&
+	    !core->actions->probe(core->context, &interface->link, &interface->edge))
+		subject->ipoib_query = query_start(core, interface->port, QUERY_SINGLE, &request,
+						   take_ipoib, subject);
+}
+
 static void ask_about_port(struct core *core, struct subject *subject)
 {
 	struct port *port = subject->interface->port;
 
 	extent_is_known(core, port);
+	audit_now(core, port);
+	subject->class_query =
+		query_start(core, port, QUERY_SINGLE,
+			    &(struct sa_request){ .operation = SA_GET_CLASS }, take_class, subject);
 	if (port->traits.mlid_capacity)
 		probe_fullness(core, subject);
 	else
@@ -107,6 +145,7 @@ static void take_broadcast(struct core *core, const struct query *query,
 	if (!reply_group(reply))
 		return;
 	subject->result.broadcast = *reply_group(reply);
+	ask_about_ipoib(core, subject, &reply_group(reply)->mgid);
 	trial_begin(query->port, reply_group(reply));
 }
 
@@ -122,6 +161,7 @@ static void ask(struct core *core, const struct survey *survey, struct subject *
 	subject->result.broadcast_verdict = diagnose_silence(&port->facts);
 	if (interface->obstacle.reason || !port_can_ask(port))
 		return;
+	subject->forgotten_before = port->forgotten;
 	subject->is_first_of_port = true;
 	for (const struct subject *other = survey->subjects; other < subject; other++)
 		subject->is_first_of_port &=
@@ -162,7 +202,8 @@ bool survey_is_complete(const struct survey *survey)
 		const struct port *port = subject->interface->port;
 
 		if (subject->broadcast_query || subject->size_query || subject->table_query ||
-		    (port && (port->extent.query || trial_is_running(port))))
+		    subject->class_query || subject->ipoib_query ||
+		    (port && (port->extent.query || port->audit || trial_is_running(port))))
 			return false;
 	}
 	return true;
@@ -184,6 +225,7 @@ struct survey_result survey_result(struct core *core, struct survey *survey, siz
 	result.speaks_for_port = subject->is_first_of_port;
 	if (!port || interface->retired || interface->obstacle.reason)
 		return result;
+	result.forgotten = port->forgotten - subject->forgotten_before;
 	result.mlids_needed = extent_span(&core->settings, port->extent.mlids).end;
 	result.probe_error =
 		core->actions->probe(core->context, &interface->link, &interface->edge);
@@ -198,6 +240,8 @@ void survey_end(struct survey *survey)
 		query_cancel(survey->subjects[i].broadcast_query);
 		query_cancel(survey->subjects[i].size_query);
 		query_cancel(survey->subjects[i].table_query);
+		query_cancel(survey->subjects[i].class_query);
+		query_cancel(survey->subjects[i].ipoib_query);
 		survey->subjects[i].interface->users--;
 	}
 	free(survey);

@@ -21,6 +21,17 @@ bool terms_for_address(const struct terms *given, const struct address *address,
 	return true;
 }
 
+size_t terms_by_space(const struct terms *given, bool is_both, const struct address *address,
+		      struct terms each[2])
+{
+	each[0] = each[1] = *given;
+	if (!is_both || address->kind == ADDRESS_MGID)
+		return 1;
+	each[0].space = SPACE_IPOIB;
+	each[1].space = SPACE_UDP;
+	return 2;
+}
+
 const char *link_rejects(const struct link_facts *link, const struct terms *terms,
 			 const struct address *address)
 {

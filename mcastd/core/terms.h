@@ -60,6 +60,10 @@ bool terms_equal(const struct terms *a, const struct terms *b);
 bool terms_for_address(const struct terms *given, const struct address *address,
 		       struct terms *terms, struct cause *cause);
 
+/* With "space = both" an IP group stands for two groups. Returns how many. */
+size_t terms_by_space(const struct terms *given, bool is_both, const struct address *address,
+		      struct terms each[2]);
+
 /* Why the interface can never hold such a group, or NULL. */
 const char *link_rejects(const struct link_facts *link, const struct terms *terms,
 			 const struct address *address);

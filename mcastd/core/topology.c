@@ -49,7 +49,7 @@ static void port_reset(struct core *core, struct port *port)
 	port->traits = (struct sa_traits){ 0 };
 	port->extent.known_until = port->debts_asked_at = port->futile_choices = 0;
 	room_reset(core, port);
-	port->heard_at = 0;
+	port->heard_at = port->unheard_at = 0;
 	port->was_reset = true;
 	TAILQ_FOREACH(interface, &core->interfaces, entry)
 		if (interface->port == port)

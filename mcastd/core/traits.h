@@ -6,7 +6,7 @@
 enum answer { ANSWER_UNKNOWN, ANSWER_YES, ANSWER_NO };
 
 struct sa_traits {
-	enum answer grants_mlid, honours_scope, answers_tables;
+	enum answer grants_mlid, honours_scope, answers_tables, routes_multicast;
 	unsigned group_limit; /* of the daemon's groups, past which the SA is silent; 0 if none is
 				 known */
 	unsigned mlid_capacity; /* of the port's switch; 0 if not known */

@@ -37,6 +37,14 @@ struct sa_traits port_traits(const struct core *core, uint32_t port_id)
 	return traits;
 }
 
+struct contact_view port_contact(const struct core *core, uint32_t port_id)
+{
+	const struct port *port = port_find(core, port_id);
+
+	return (struct contact_view){ port->heard_at, port->unheard_at, port->pacer.delay,
+				      port->was_reset ? port->room.reset_at : 0 };
+}
+
 const struct port_facts *core_next_port(const struct core *core, const struct port_facts *after)
 {
 	const struct port *port =
@@ -72,6 +80,9 @@ struct interface_view interface_view(const struct interface *interface)
 		.link = &interface->link,
 		.port = interface->port ? &interface->port->facts : NULL,
 		.obstacle = &interface->obstacle,
+		.broadcast =
+			interface->readiness.has_broadcast ? &interface->readiness.broadcast : NULL,
+		.shown = interface->shown,
 		.partition = interface->partition,
 		.wanted_pkey = interface->wanted_pkey,
 		.is_live = interface_is_live(interface),
@@ -96,6 +107,8 @@ struct member_view member_view(const struct membership *member)
 		.is_perishable = member_is_perishable(member),
 		.send_only = member->state.send_only,
 		.mlid_kept = member->history.mlid_kept,
+		.port_changed = member->history.port_changed,
+		.previous_mlid = member->history.previous_mlid,
 	};
 }
 

@@ -17,9 +17,18 @@ struct interface_view {
 		*link; /* an index of 0 stands in for an interface that is missing */
 	const struct port_facts *port; /* NULL if there is none */
 	const struct verdict *obstacle;
+	const struct group_record *broadcast; /* NULL unless the SA has shown it */
+	const size_t *shown; /* its groups, by state */
 	struct partition partition;
 	uint16_t wanted_pkey; /* of a stand-in */
 	bool is_live;
+};
+
+/* A port's dealings with its SA. Times are 0 for "not since the last reset". */
+struct contact_view {
+	usec heard_at, unheard_at;
+	usec delay; /* of an answer, smoothed */
+	usec reset_at; /* 0 if there was none in this run */
 };
 
 struct status {
@@ -45,7 +54,9 @@ struct member_view {
 	struct status status;
 	struct attachment attachment; /* the last one known */
 	uint32_t generation, rejoins, outage_ms;
-	bool is_job_assigned, is_perishable, send_only, mlid_kept;
+	uint16_t previous_mlid; /* these three are about the last re-join */
+	bool mlid_kept, port_changed;
+	bool is_job_assigned, is_perishable, send_only;
 };
 
 struct hold_view {

@@ -127,6 +127,7 @@ static void report_resets(struct host *host, struct adapter *adapter)
 {
 	FOR_EACH_PORT(port, adapter) {
 		const struct port_facts *facts = &port->facts;
+		struct log_fields fields = { "" };
 
 		if (!port->was_reset || facts->is_roce)
 			continue;
@@ -134,9 +135,12 @@ static void report_resets(struct host *host, struct adapter *adapter)
 		host->loop->longest_turn = 0;
 		core_port_reset(host->core, facts->id);
 		report_flush(host->report);
-		log_info("port %s:%u dropped its memberships: %s", facts->device, facts->number,
-			 facts->state == PORT_ACTIVE ? "the subnet manager set it up anew"
-						     : "it is not active");
+		log_field(&fields, "EVENT", "reset");
+		log_field(&fields, "PORT", "%s", port_name(facts).text);
+		log_entry(LOG_LEVEL_INFO, &fields, "port %s dropped its memberships: %s",
+			  port_name(facts).text,
+			  facts->state == PORT_ACTIVE ? "the subnet manager set it up anew"
+						      : "it is not active");
 	}
 }
 

@@ -77,7 +77,9 @@ static struct link describe(struct rtnl_link *netlink)
 	int index = rtnl_link_get_ifindex(netlink), parent = rtnl_link_get_link(netlink);
 	struct link link = {
 		.facts = { .index = index,
+			   .master = rtnl_link_get_master(netlink),
 			   .is_up = rtnl_link_get_flags(netlink) & IFF_UP,
+			   .has_carrier = rtnl_link_get_carrier(netlink),
 			   .is_child = parent && parent != index,
 			   .is_enslaved = rtnl_link_get_master(netlink) },
 	};

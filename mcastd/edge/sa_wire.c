@@ -47,7 +47,20 @@ struct wire_link {
 	uint16_t to_lid;
 };
 
-/* Both records begin with a LID. */
+struct wire_class {
+	uint8_t base_version, class_version;
+	uint16_t capabilities;
+};
+
+#define CAPABILITY_MULTICAST 0x200
+
+struct wire_node {
+	uint16_t lid;
+	uint8_t before_guid[22], port_guid[8], after_guid[12];
+	char description[64];
+};
+
+/* The records of switches and links begin with a LID. */
 #define MASK_FIRST_LID 1
 
 static const struct {
@@ -80,6 +93,8 @@ static const struct {
 	[SA_GET_SERVICE] = { UMAD_METHOD_GET, UMAD_SA_ATTR_SERVICE_REC, SERVICE_MASK_PKEY },
 	[SA_GET_SWITCH] = { UMAD_METHOD_GET, UMAD_SA_ATTR_SWITCH_INFO_REC, MASK_FIRST_LID },
 	[SA_GET_LINK] = { UMAD_METHOD_GET, UMAD_SA_ATTR_LINK_REC, MASK_FIRST_LID },
+	[SA_GET_CLASS] = { UMAD_METHOD_GET, UMAD_ATTR_CLASS_PORT_INFO, 0 },
+	[SA_LIST_NODES] = { UMAD_SA_METHOD_GET_TABLE, UMAD_SA_ATTR_NODE_REC, 0 },
 };
 
 static uint8_t exactly(uint8_t code)
@@ -167,6 +182,7 @@ void sa_encode(const struct sa_request *request, const struct gid *port_gid, uin
 	else
 		memcpy(packet.data, &(uint16_t){ htobe16(request->lid) }, sizeof(uint16_t));
 	packet.comp_mask = htobe64(mask);
+	memcpy(packet.sm_key, &(uint64_t){ htobe64(request->key) }, sizeof(packet.sm_key));
 	memcpy(mad, &packet, MAD_SIZE);
 }
 
@@ -227,6 +243,17 @@ static enum sa_outcome decode_status(uint16_t status)
 	}
 }
 
+static struct member_record decode_port(const uint8_t *bytes)
+{
+	struct umad_sa_mcmember_record wire;
+	struct member_record record;
+
+	memcpy(&wire, bytes, sizeof(wire));
+	memcpy(&record.port, wire.portgid, sizeof(record.port));
+	record.join_state = wire.scope_state & 0x0f;
+	return record;
+}
+
 static void decode_members(const uint8_t *data, size_t count, size_t stride, struct sa_reply *reply)
 {
 	struct group_record *groups = allocate(count, sizeof(*groups));
@@ -235,6 +262,13 @@ static void decode_members(const uint8_t *data, size_t count, size_t stride, str
 		groups[i] = decode_member(data + i * stride);
 	reply->groups = groups;
 	reply->count = count;
+	if (count && decode_port(data).join_state) { /* the SA shows it only to the trusted */
+		struct member_record *members = allocate(count, sizeof(*members));
+
+		for (size_t i = 0; i < count; i++)
+			members[i] = decode_port(data + i * stride);
+		reply->members = members;
+	}
 }
 
 /* Any port may publish under our name, so a record must name an assigned MGID to count. */
@@ -270,6 +304,32 @@ static void decode_link(const uint8_t *data, size_t count, size_t stride, struct
 	reply->lid = be16toh(wire.to_lid);
 }
 
+static void decode_class(const uint8_t *data, size_t count, size_t stride, struct sa_reply *reply)
+{
+	struct wire_class wire = { 0 };
+
+	(void)stride;
+	memcpy(&wire, data, count ? sizeof(wire) : 0);
+	reply->lacks_multicast = count && !(be16toh(wire.capabilities) & CAPABILITY_MULTICAST);
+}
+
+static void decode_nodes(const uint8_t *data, size_t count, size_t stride, struct sa_reply *reply)
+{
+	struct node_record *nodes = allocate(count, sizeof(*nodes));
+
+	for (size_t i = 0; i < count; i++) {
+		struct wire_node wire;
+
+		memcpy(&wire, data + i * stride, sizeof(wire));
+		memcpy(&nodes[i].port_guid, wire.port_guid, sizeof(wire.port_guid));
+		memcpy(nodes[i].name, wire.description, sizeof(wire.description));
+		nodes[i].port_guid = be64toh(nodes[i].port_guid);
+		nodes[i].lid = be16toh(wire.lid);
+	}
+	reply->nodes = nodes;
+	reply->count = count;
+}
+
 static const struct {
 	uint16_t attribute;
 	size_t size;
@@ -279,6 +339,8 @@ static const struct {
 	{ UMAD_SA_ATTR_SERVICE_REC, sizeof(struct wire_service), decode_services },
 	{ UMAD_SA_ATTR_SWITCH_INFO_REC, sizeof(struct wire_switch), decode_switch },
 	{ UMAD_SA_ATTR_LINK_REC, sizeof(struct wire_link), decode_link },
+	{ UMAD_ATTR_CLASS_PORT_INFO, sizeof(struct wire_class), decode_class },
+	{ UMAD_SA_ATTR_NODE_REC, sizeof(struct wire_node), decode_nodes },
 };
 
 bool sa_decode(const uint8_t *mad, size_t length, uint32_t *tid, struct sa_reply *reply)
@@ -313,5 +375,7 @@ bool sa_decode(const uint8_t *mad, size_t length, uint32_t *tid, struct sa_reply
 void sa_reply_free(struct sa_reply *reply)
 {
 	free((void *)reply->groups);
+	free((void *)reply->members);
+	free((void *)reply->nodes);
 	free((void *)reply->services);
 }

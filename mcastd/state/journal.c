@@ -24,6 +24,7 @@ struct journal {
 	struct buffer pending;
 	size_t size, rewritten_size;
 	usec retry_at;
+	int error; /* why it is behind */
 };
 
 static bool write_out(int fd, struct buffer *buffer, size_t *size)
@@ -118,6 +119,7 @@ static void fall_behind(struct journal *journal)
 	}
 	buffer_clear(&journal->pending);
 	journal->fd = -1;
+	journal->error = error;
 	journal->retry_at = journal->loop->now + RETRY;
 	errno = error;
 }
@@ -176,6 +178,12 @@ bool journal_write(struct journal *journal)
 			    : buffer_length(&journal->pending) > 0)
 		flush(journal);
 	return journal->fd >= 0;
+}
+
+bool journal_check(struct journal *journal, struct cause *cause)
+{
+	return journal_write(journal) ||
+	       fail(cause, "cannot write %s (%s)", journal->path, strerror(journal->error));
 }
 
 void journal_run(struct journal *journal)

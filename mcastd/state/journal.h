@@ -22,4 +22,8 @@ void journal_note_protection(struct journal *journal, const struct stored_protec
 
 /* Whether all that was noted is in the file now, as it is while that is being restored. */
 bool journal_write(struct journal *journal);
+
+/* Whether the file is up to date, and if not, why. */
+bool journal_check(struct journal *journal, struct cause *cause);
+
 void journal_run(struct journal *journal);

@@ -294,6 +294,12 @@ def findings(node: Node, level: str, status: int = 0) -> dict[str, str]:
             if finding["level"] == level}
 
 
+def advice(detail: str, start: str) -> str:
+    """The text that a message says to write, which is what it has in quotes."""
+    found, = (text for text in re.findall(r"(?<!\w)'([^']+)'", detail) if text.startswith(start))
+    return str(found)
+
+
 class Outside(Node):
     """The guest outside the nodes' namespaces, where Soft-RoCE runs."""
 
@@ -437,10 +443,11 @@ class Lab:
         for step in reversed(self.undo_steps):
             step()
         if self.needs_new_sm:
-            for pid_file in Path("/run/lab").glob("sm*/pid"):
-                self.fabric("sm-stop", pid_file.parent.name[2:])
-            self.fabric("partitions", input=DEFAULT_PARTITION + "\n")
-            self.fabric("sm-start", 0)
+            running = {int(file.parent.name[2:]) for file in Path("/run/lab").glob("sm*/pid")}
+            for node in running - {0}:
+                self.fabric("sm-stop", node)
+            Path("/run/lab/partitions.conf").write_text(DEFAULT_PARTITION + "\n")
+            self.fabric("sm-restart" if 0 in running else "sm-start", 0)
             self.wait_for_ipoib()
         assert statuses == [0] * len(daemons), [daemon.output for daemon in daemons]
         assert [program.output for program in self.programs

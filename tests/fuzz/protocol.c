@@ -3,6 +3,7 @@
 #include "mcastd/api/methods.h"
 #include "mcastd/edge/census.h"
 #include "mcastd/edge/host.h"
+#include "mcastd/edge/ipoib.h"
 #include "tests/fuzz/fuzz.h"
 
 /* The edges that the methods touch do nothing here, and neither do the diagnostic methods. */
@@ -14,6 +15,12 @@ void host_refresh(struct host *host)
 void census_request(struct census_taker *taker)
 {
 	(void)taker;
+}
+
+struct ipoib_modes ipoib_read_modes(int index)
+{
+	(void)index;
+	abort(); /* there is no interface */
 }
 
 bool reload(struct setup *setup, struct config *rejected)
@@ -40,6 +47,7 @@ void method_ports(struct call *call)
 	call_reply(call, json_object());
 }
 
+void method_status(struct call *call) __attribute__((alias("method_ports")));
 void method_doctor(struct call *call) __attribute__((alias("method_ports")));
 void method_fabric(struct call *call) __attribute__((alias("method_ports")));
 void method_metrics(struct call *call) __attribute__((alias("method_ports")));

@@ -31,6 +31,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	for (size_t i = 0; i < reply.count; i++)
 		if (reply.groups)
 			check_group(&reply.groups[i]);
+		else if (reply.nodes)
+			assert(strlen(reply.nodes[i].name) < sizeof(reply.nodes[i].name));
 		else
 			assert(mgid_is_assigned(&reply.services[i].mgid));
 	sa_reply_free(&reply);

@@ -1,12 +1,15 @@
 """Command lines, exit codes and the shape of the output."""
 
 import json
+import os
+import pwd
 import re
 
 import pytest
+from programs import needs_root, uid_of
 
-VERBS = ("join leave list watch ports map reload alloc env release run doctor fabric metrics ping "
-         "listen").split()
+VERBS = ("join leave list watch ports map reload alloc env release run status doctor fabric "
+         "metrics ping listen").split()
 
 
 @pytest.mark.parametrize("verb", VERBS)
@@ -36,6 +39,8 @@ def test_wrong_usage_of_the_daemon_exits_2(idle, arguments):
     "list --count 1", "ports extra", "map 239.0.0.0/30", "map 239.0.0.1 --scope 16",
     "alloc j --count 0", "alloc j --count 257", "alloc j --ipv4 --follow", "alloc j --format csh",
     "alloc j --user no-such-user", "alloc \udcff", "run j", "run j --", "run j true",
+    "doctor 10.0.0.1", "fabric x", "fabric --space tcp", "listen 239.0.0.1 --space both",
+    "alloc j --ttl 5y", "alloc j --ttl 0s",
 ], ids=ascii)
 def test_wrong_usage_exits_2_without_a_daemon(idle, line):
     text, data = idle.ctl(*line.split()), idle.ask(*line.split(), status=2)
@@ -46,7 +51,7 @@ def test_wrong_usage_exits_2_without_a_daemon(idle, line):
 
 @pytest.mark.parametrize("line", ["", "join 239.0.0.1", "leave 239.0.0.1", "watch", "ports",
                                   "reload", "alloc j", "env j", "release j", "run j -- true",
-                                  "fabric", "metrics"])
+                                  "fabric", "metrics", "status"])
 def test_no_daemon_exits_3(idle, line):
     assert idle.refusal(*line.split(), status=3) == "no-daemon"
     assert str(idle.socket) in idle.ctl(*line.split()).stderr
@@ -95,3 +100,59 @@ def test_watch_prints_the_present_and_each_change(node):
     node.stop()
     assert json.loads(watch.stdout.readline())["error"]["reason"] == "no-daemon"
     assert watch.wait() == 3
+
+
+def test_map_takes_the_plain_names_of_the_spaces(idle):
+    both = idle.ctl("map", "239.1.2.3", "--space", "both").stdout
+    assert both == "ff12:401b:ffff::f01:203\nff12:4001:ffff::f01:203\n" == "".join(
+        idle.ctl("map", "239.1.2.3", "--space", space).stdout for space in ("socket", "rdma"))
+    assert idle.ask("map", "ff12:401b::16", "--pkey", "0x10")["mgid"] == "ff12:401b:8010::16"
+
+
+@pytest.mark.parametrize("text, kind, advice", [
+    ("ff12::1", "ipv6", "mgid:ff12::1"), ("ff01:0:2:c985::", "ipv6", "mgid:ff01:0:2:c985::"),
+    ("ff020000000000000000000000000001", "other", "write ff02::1"),
+    ("ip:ff12::1", "ipv6", ""), ("mgid:ff12::1", "other", ""), ("ff05::2", "ipv6", "")])
+def test_a_doubtful_spelling_keeps_its_meaning_with_a_warning(idle, text, kind, advice):
+    warning = idle.ctl("map", text).stderr
+    assert idle.ask("map", text)["kind"] == kind
+    assert advice in warning and bool(advice) == bool(warning)
+
+
+def test_abbreviations_of_the_release_still_work(node):
+    [group] = node.ask("join", "239.0.0.1", "--n", "--p", "0x10", "--m", "port")["groups"]
+    assert group["pkey"] == "0x8010"
+
+
+def test_list_narrows_by_state_and_shows_names_and_time_left(node):
+    node.alloc("timed", "--ttl", "3h")
+    node.start_rank("running")
+    assert node.ask("list", "--state", "joined") == {"groups": []}
+    assert node.refusal("list", "--state", "asleep", status=2) == "invalid-argument"
+    head, *rows = (re.split("  +", line) for line in node.ctl(
+        "list", "--state", "waiting").stdout.splitlines())
+    assert head[:11] == ("GROUP INTERFACE SPACE STATE MGID MLID MEMBER REJOINS KEPT OUTAGE HOLDS"
+                         ).split()
+    me = pwd.getpwuid(os.geteuid()).pw_name
+    shown = {row[head.index("WHO")]: row[head.index("EXPIRES")] for row in rows}
+    assert shown.pop(me) in ("3h0m", "2h59m") and shown in ({f"{me}/{name}": "-"}
+                                                            for name in ("sh", "cat"))
+
+
+def test_status_names_a_fault(node):
+    shown, data = node.ctl("status"), node.ask("status", status=1)
+    assert shown.returncode == 1 and "healthy: NO\n  no-interface (node): " in shown.stdout
+    assert (data["healthy"], data["held"]["joined"]) == (False, 0)
+
+
+@needs_root
+def test_root_is_told_whose_job_it_is(node):
+    node.alloc("j7", user="nobody")
+    for verb in "release", "env":
+        assert f"add --user {uid_of('nobody')}" in node.ctl(verb, "j7").stderr
+
+
+@needs_root
+def test_only_root_may_send_the_sas_key(node):
+    reply = node.connect(uid_of("nobody")).call("Fabric", saKey="0x1")
+    assert reply["parameters"]["reason"] == "permission-denied"

@@ -219,3 +219,38 @@ def test_the_log_level_leaves_out_what_is_below_it(idle):
     idle.ask("reload")
     idle.wait_for_log("239.1.2.3 waiting")
     assert "reloaded" not in idle.read_log()
+
+
+@pytest.mark.parametrize("text, warning", [
+    ("[daemon]\ninterface = ib*", "one name, not a pattern"),
+    ("[group a]\naddress = 239.0.0.1\ninterface = ib0.8010\npkey = 0x8020", "asks for 0x8020"),
+    ("[group a]\naddress = ff12:401b:8020::1\ninterface = ib0.8010", "asks for 0x8020"),
+    ("[group a]\naddress = 239.0.0.1\nrate = 10", "no effect on the groups of IP sockets"),
+    ("[group a]\naddress = ff12::1", "write mgid:ff12::1"),
+    ("[daemon]\nmlid = 0xc400-0xc403\n[group a]\naddress = 239.0.0.0/24", "room for 4"),
+    ("[daemon]\nmax-groups-per-port = 3\n[group a]\naddress = 239.0.0.0/31\nspace = both",
+     "4 groups"),
+])
+def test_what_is_probably_a_mistake_loads_with_a_warning(node, text, warning):
+    result = node.check(text + "\n")
+    assert result.returncode == 0 and result.stderr.count("\n") == 1
+    assert f"warning: {node.config}:" in result.stderr and warning in result.stderr
+    reloaded = node.ctl("reload")
+    assert reloaded.returncode == 0 and warning in reloaded.stderr
+    node.wait_for_log(warning)
+
+
+@pytest.mark.parametrize("text, seconds", [("5m", 300), ("90 s", 90), ("2H", 7200), ("1d", 86400),
+                                           ("0x10", 16), ("8d", None), ("5x", None), ("m", None)])
+def test_a_time_may_have_a_unit(idle, text, seconds):
+    result = idle.check(f"[daemon]\naudit-interval = {text}\n")
+    assert result.returncode == (seconds is None)
+    assert f"audit-interval = {seconds}\n" in result.stdout or f"'{text}'" in result.stderr
+
+
+def test_a_section_in_both_spaces(node):
+    node.configure("[group a]\naddress = 239.0.0.1, mgid:ff12::5\nspace = both\nrate = 10\n")
+    assert node.ctl("reload").stderr == ""
+    assert [(group["group"], group["space"]) for group in node.ask("list")["groups"]] == [
+        ("239.0.0.1", "ipoib"), ("239.0.0.1", "udp"), ("mgid:ff12::5", "udp")]
+    assert "space = both" in node.check(node.config.read_text()).stdout

@@ -1,6 +1,7 @@
 """Clients that ask too much, say nothing or never read."""
 
 import contextlib
+import re
 import resource
 import threading
 
@@ -147,3 +148,18 @@ def test_a_watcher_that_never_reads_is_dropped_and_told(node):
         pass
     assert (reply["error"], reply["parameters"]["reason"]) == (
         "io.mcastd.Failed", "watcher-too-slow")
+
+
+def test_a_flood_of_changes_is_bounded_in_the_log(node):
+    client = node.connect()
+    for turn in range(1000):
+        terms = {"groups": ["239.0.0.1"], "interface": f"absent{turn % 40}"}
+        client.call("Join", noWait=True, **terms)
+        client.call("Leave", **terms)
+        node.read_log()
+    node.configure("[group a]\naddress = 239.0.0.9\n")
+    node.ask("reload")
+    node.wait_for_log("239.0.0.9 waiting")
+    node.stop()
+    left_out = sum(map(int, re.findall(r"(\d+) lines about users' groups left out", node.log)))
+    assert left_out > node.log.count("\n")

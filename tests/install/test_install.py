@@ -16,7 +16,8 @@ EXPECTED = """
     share/bash-completion/completions/mcastctl share/doc/mcastd/docs/troubleshooting.md
     share/doc/mcastd/examples/mpi-broadcast.c share/man/man1/mcastctl.1 share/man/man3/libmcast.3
     share/man/man3/mcast_join.3 share/man/man5/mcastd.conf.5 share/man/man7/mcastd-protocol.7
-    share/man/man8/mcastd.8
+    share/man/man8/mcastd.8 share/mcastd/mcastd-alerts.yml
+    lib/systemd/system/mcastd-metrics.service lib/systemd/system/mcastd-metrics.timer
 """.split()
 MAP_PROGRAM = """
 #include <mcast.h>
@@ -151,8 +152,8 @@ def complete(*words):
     (["--socket", "=", "x", "map", "--s"], "--space --scope --socket"),
     (["--"], "--json --socket --help --version"),
     (["join", "ff05", "::", "2", "--re"], "--require-full"),
-    (["join", "--space", ""], "ipoib udp"),
-    (["join", "--space", "="], "ipoib udp"),
+    (["join", "--space", ""], "socket rdma both ipoib udp"),
+    (["join", "--space", "="], "socket rdma both ipoib udp"),
     (["join", "--mtu", "=", "p"], "port partition"),
     (["join", "--timeout", ""], ""),
     (["join", "--send-only", ""], ""),
@@ -193,7 +194,8 @@ def test_the_manuals_have_every_verb_and_option(root, verbs):
     ("mcastd/core/reason.c", r'= { "([a-z-]+)", STATE_', "docs/troubleshooting.md"),
     ("mcastd/api/*.c", r'call_(?:fail|invalid)\([^"]*"([a-z-]+)",', "man/mcastd-protocol.7"),
     ("mcastd/api/*.varlink", r"(?m)^method (\w+)", "man/mcastd-protocol.7"),
-    ("mcastd/api/*.c", r'LEVEL_WARNING, name, "([a-z-]+)"', "docs/troubleshooting.md"),
+    ("mcastd/api/*.c", r'LEVEL_(?:WARNING|FAULT),[^;]+?"([a-z]+-[a-z-]+)",', "docs/troubleshooting.md"),
+    ("etc/mcastd-alerts.yml", r"alert: (\w+)", "docs/operators.md"),
     ("mcastd/config/keys.c", r'{ "([a-z-]+)", SECTION_', "man/mcastd.conf.5"),
     ("mcastctl/jobs.c", r'"(MCAST_\w+)"', "man/mcastctl.1"),
     ("lib/libmcast.map", r"(mcast_\w+);", "man/libmcast.3"),

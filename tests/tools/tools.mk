@@ -1,4 +1,4 @@
-LAB_TOOLS := $(addprefix $(BUILD)/tools/,bare carry chatter pump stranger \
+LAB_TOOLS := $(addprefix $(BUILD)/tools/,bare carry chatter hog pump stranger \
 	fail-call.so mad-limit.so odd-sm.so)
 
 $(BUILD)/tools/%: tests/tools/%.c $(wildcard tests/tools/*.h)

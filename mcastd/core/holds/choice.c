@@ -25,6 +25,22 @@ static size_t count_candidates(const struct core *core, uint16_t pkey, const str
 	return count;
 }
 
+/* NULL unless just one candidate is up and has a link. */
+static struct interface *only_cabled(const struct core *core, uint16_t pkey)
+{
+	struct interface *interface, *found = NULL;
+
+	TAILQ_FOREACH(interface, &core->interfaces, entry) {
+		if (!is_candidate(interface, pkey, NULL) || !interface->link.is_up ||
+		    !interface->port || interface->port->facts.state == PORT_DOWN)
+			continue;
+		if (found)
+			return NULL;
+		found = interface;
+	}
+	return found;
+}
+
 /* Lists the candidates, or else every interface. */
 static void list_interfaces(const struct core *core, bool only_candidates, uint16_t pkey,
 			    struct verdict *why)
@@ -102,6 +118,8 @@ struct choice choose_interface(const struct core *core, const struct terms *term
 		choice.interface = found;
 	} else if (current && is_candidate(current, terms->pkey, NULL)) {
 		choice.interface = interface_named(core, current->link.name);
+	} else if ((found = only_cabled(core, terms->pkey))) {
+		choice.interface = found;
 	} else {
 		choice.kind = CHOICE_AMBIGUOUS;
 		choice.why =

@@ -20,7 +20,7 @@ static void tell(struct core *core, enum note note, const struct membership *mem
 	char text[512];
 	va_list arguments;
 	int length = snprintf(text, sizeof(text), "%s: %s: ", member->key.interface->link.name,
-			      gid_format(&member->key.mgid).text);
+			      mgid_format(&member->key.mgid).text);
 
 	va_start(arguments, format);
 	vsnprintf(text + length, sizeof(text) - (size_t)length, format, arguments);

@@ -76,7 +76,7 @@ static uint32_t fingerprint(const struct membership *member)
 	return (uint32_t)hash_bytes(parts, sizeof(parts));
 }
 
-static void end_outage(struct core *core, struct history *history)
+static void end_outage(struct core *core, struct history *history, uint16_t port)
 {
 	struct counters *counters = &core->counters;
 	usec outage = core->now - history->lost_at;
@@ -84,6 +84,8 @@ static void end_outage(struct core *core, struct history *history)
 	history->rejoins++;
 	history->outage_ms = (uint32_t)smaller(outage / MS, UINT32_MAX);
 	history->mlid_kept = history->confirmed_mlid == history->attachment.mlid;
+	history->previous_mlid = history->confirmed_mlid;
+	history->port_changed = history->confirmed_port && history->confirmed_port != port;
 	counters->rejoins++;
 	counters->mlid_changes += !history->mlid_kept;
 	counters->outage_total += outage;
@@ -95,9 +97,11 @@ bool history_confirm(struct core *core, struct membership *member)
 {
 	struct history *history = &member->history;
 	uint32_t now_attached = fingerprint(member);
+	uint16_t port = (uint16_t)member->key.interface->link.port_id;
 
 	if (history->lost_at && member->holds)
-		end_outage(core, history);
+		end_outage(core, history, port);
+	history->confirmed_port = port;
 	if (history->generation && !history->has_moved && member->holds &&
 	    history->confirmed_mlid != history->attachment.mlid)
 		history->displaced_mlid = history->confirmed_mlid;

@@ -5,8 +5,9 @@
 
 static const struct status limited_status = {
 	STATE_WAITING, REASON_LIMITED_MEMBER,
-	"require-full is set, but this port is a limited (partial) member of the partition: make "
-	"it a full member in partitions.conf, or drop require-full"
+	"require-full is set, but this port is a limited (partial) member of the partition: in "
+	"its line of partitions.conf write 'ALL=full', or the port's GUID with =full, and send the "
+	"SM a SIGHUP; or drop require-full"
 };
 
 static const struct status lost_status = {
@@ -91,6 +92,8 @@ void member_show(struct core *core, struct membership *member)
 		return;
 	core->counters.groups[member->shown_state][member->shown_reason]--;
 	core->counters.groups[status.state][status.reason]++;
+	member->key.interface->shown[member->shown_state]--;
+	member->key.interface->shown[status.state]++;
 	member->shown_state = (uint8_t)status.state;
 	member->shown_reason = (uint8_t)status.reason;
 	feed_touch(core, member);

@@ -50,6 +50,7 @@ struct membership *member_get(struct core *core, const struct membership_key *ke
 	HASH_ADD(hh, core->members, key, sizeof(*key), member);
 	enqueue(member);
 	key->interface->users++;
+	key->interface->shown[STATE_HIDDEN]++;
 	core->counters.groups[STATE_HIDDEN][REASON_NONE]++;
 	return member;
 }
@@ -63,6 +64,7 @@ static void take_out(struct core *core, struct membership *member)
 	member->assignment = NULL;
 	member->detail = NULL;
 	core->counters.groups[member->shown_state][member->shown_reason]--;
+	member->key.interface->shown[member->shown_state]--;
 	dequeue(member, member->state.next);
 	feed_skip(core, member);
 	HASH_DEL(core->members, member);

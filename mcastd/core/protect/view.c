@@ -74,8 +74,24 @@ struct port_protection_view port_protection_view(const struct core *core, uint32
 		.census_error = protector->census.error,
 		.bell_error = protector->census.bell_error,
 		.is_unanswered = protector->noting.is_unanswered,
+		.is_behind = protector->noting.changed_at > protector->noting.asked_at ||
+			     (protector->noting.query &&
+			      protector->noting.changed_at + SECOND > core->now),
 	};
 
 	memcpy(view.counts, protector->counts, sizeof(view.counts));
 	return view;
+}
+
+struct port_protection_view core_protection_totals(const struct core *core)
+{
+	struct port_protection_view total = { 0 };
+	const struct port *port;
+
+	TAILQ_FOREACH(port, &core->ports, entry) {
+		for (size_t i = 0; i < COUNT_OF(total.counts); i++)
+			total.counts[i] += port->protector->counts[i];
+		total.excess += port->protector->excess;
+	}
+	return total;
 }

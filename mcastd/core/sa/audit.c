@@ -72,6 +72,7 @@ static void finish(struct core *core, struct port *port)
 		if (!is_unseen(port, member))
 			continue;
 		core->counters.silent_losses++;
+		port->forgotten++;
 		readiness_distrust(member->key.interface);
 		member_apply(core, member,
 			     member_is_perishable(member) ? EVENT_LOSS : EVENT_MISSING);
@@ -178,6 +179,12 @@ static bool holds_something(const struct core *core, const struct port *port)
 		if (interface->port == port && interface->counts[STEP_JOINED])
 			return true;
 	return false;
+}
+
+void audit_now(struct core *core, struct port *port)
+{
+	if (!port->audit && port_can_ask(port) && holds_something(core, port))
+		begin(core, port);
 }
 
 void audit_run(struct core *core, struct port *port)

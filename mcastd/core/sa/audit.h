@@ -5,5 +5,8 @@
 
 void audit_run(struct core *core, struct port *port);
 
+/* Whatever the interval, unless one is running. */
+void audit_now(struct core *core, struct port *port);
+
 /* For a port that is being freed. */
 void audit_free(struct port *port);

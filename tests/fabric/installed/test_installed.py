@@ -1,5 +1,6 @@
 """The product as users get it: from the packages under systemd, and from a clone."""
 
+import json
 import re
 import shutil
 from pathlib import Path
@@ -38,7 +39,8 @@ class Service:
 
     def start_systemd(self):
         UNITS.mkdir()
-        for unit in "mcastd.service", "systemd-journald.service", "systemd-journald.socket":
+        for unit in ("mcastd.service", "mcastd-metrics.service", "mcastd-metrics.timer",
+                     "systemd-journald.service", "systemd-journald.socket"):
             shutil.copy(f"/lib/systemd/system/{unit}", UNITS)
         (UNITS / "lab.target").write_text("[Unit]\nWants=systemd-journald.service\n")
         for target in "sysinit", "basic", "shutdown":
@@ -157,6 +159,22 @@ def test_reload_and_probes_work_inside_the_sandbox(lab, service):
     service.node.wait_until_sa_agrees()
     assert service.node.gid() in lab[2].start().run("/usr/bin/mcastctl", "ping").stdout
     assert "ff12:6001:" in service.run("/usr/bin/mcastctl", "run", "job", "--", "env").stdout
+
+
+def test_the_journal_has_fields_and_the_timer_writes_the_metrics(service):
+    mgid = service.node.join("239.9.9.9")["mgid"]
+    entry = json.loads(wait_for(lambda: service.run(
+        "journalctl", "-o", "json", f"MCASTD_MGID={mgid}", "MCASTD_EVENT=joined").stdout))
+    assert entry.items() >= {"MCASTD_MLID": service.node.at_sa()[mgid], "PRIORITY": "6",
+                             "MCASTD_HOLDERS": "user:0", "MCASTD_PORT": "sib1:1"}.items()
+
+    file = Path("/var/lib/prometheus/node-exporter/mcastd.prom")
+    file.parent.mkdir(parents=True, exist_ok=True)
+    service.run("systemctl", "start", "mcastd-metrics.timer")
+    wait_for(lambda: file.exists() and "mcastd_healthy 1" in file.read_text())
+    service.run("systemctl", "stop", "mcastd", "mcastd-metrics.timer")
+    service.run("systemctl", "start", "mcastd-metrics.service")
+    assert file.read_text().splitlines()[2:] == ["mcastd_up 0"]
 
 
 def test_the_daemon_has_umad_again_after_a_hot_plug(lab, service):

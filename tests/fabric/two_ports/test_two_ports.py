@@ -1,8 +1,9 @@
 """For a lab with two ports on each adapter, and switches that hold only 64 groups."""
 
+import json
 import os
 
-from harness import BARE, run, wait_for
+from harness import BARE, MCASTCTL, advice, run, wait_for
 
 
 def test_the_choice_between_two_parents(lab, node):
@@ -14,6 +15,38 @@ def test_the_choice_between_two_parents(lab, node):
     assert node.join("239.1.2.3")["port"] == 2
     node.wait_until_sa_agrees(port=2)
     assert node.at_sa(port=1) == {}
+
+
+def test_of_two_ports_the_one_with_a_cable_is_chosen(lab, node):
+    lab.link("down", 1, port=1)
+    wait_for(lambda: node.metric("port_active") == 1)
+    assert node.join("239.1.2.3")["interface"] == "ib1"
+    assert node.json("doctor", "--node")["findings"]
+
+
+def test_ping_does_not_count_the_nodes_other_port(lab):
+    node = lab[1].start("[daemon]\nanswer-probes = yes\n")
+    node.wait_until_all(state="joined")
+    done = node.run(MCASTCTL, "--json", "ping", "-i", "ib0", "--count", 2, check=False)
+    peer, = json.loads(done.stdout)["peers"]
+    assert done.returncode == 1 and (peer["gid"], peer["local"]) == (node.gid(2), True)
+
+
+def test_solicited_node_groups_can_share_an_mlid(lab, node):
+    def addresses(verb):
+        lab[2].ip(*(f"address {verb} 2001:db8::{i:x}:1/64 dev ib0" for i in range(1, 71)))
+
+    addresses("add")
+    lab.undo(lambda: addresses("delete"))
+    wait_for(lambda: len(lab.groups_at_sa()) == 64)
+    node.ctl("join", "239.1.2.3", "-i", "ib0", "--no-wait")
+    group, = node.wait_until_all(reason="mlids-exhausted")
+    lab.restart_sm(*lab.sm_options(advice(group["detail"], "consolidate")))
+    node.wait_until_sa_agrees()
+    mlids = wait_for(lambda: len(groups := lab.groups_at_sa()) > 80 and set(groups.values()))
+    assert len(mlids) < 16
+    assert "table-nearly-full" not in node.ctl("doctor", "-i", "ib0").stdout
+    assert int(node.ctl("fabric", "-i", "ib0").stdout.split(", on ")[1].split()[0]) < 16
 
 
 def test_exhausted_mlids(lab, node):
@@ -64,6 +97,10 @@ def test_a_bond_fails_over_and_back(lab, node):
     assert all(g["generation"] > 1 for g in node.wait_until_all(state="joined", port=2))
     wait_for(lambda: node.at_sa(port=2, ask=lab[0]) == {
         group["mgid"]: group["mlid"] for group in node.groups()})
+    shown = node.ctl("list", "239.1.2.1")
+    row = dict(zip(*map(str.split, shown.stdout.splitlines())))
+    assert (row["KEPT"], row["OUTAGE"], row["PORT"], row["GEN"]) == ("new-port", "-", "sib1:2", "2")
+    assert "until they attach there" in shown.stderr and "on another port, sib1:2" in node.log
     assert [record["ServiceGID"] for record in lab.services()] == [node.gid(2)]
 
     lab.link("up", 1, port=1)

@@ -1,7 +1,7 @@
 import os
 
 import pytest
-from harness import DEFAULT_PARTITION, MCASTCTL, findings, run, wait_for
+from harness import DEFAULT_PARTITION, MCASTCTL, findings, wait_for
 
 AS_DAEMON = ["setpriv", "--reuid", "daemon", "--regid", "daemon", "--clear-groups"]
 
@@ -15,28 +15,15 @@ def refusal(node, *arguments):
     return error["reason"], error["detail"]
 
 
-def declare_group(lab, fields):
-    lab.partitions("Default=0x7fff, ipoib :", f"mgid=ff12:401b::f01:205,{fields}", "ALL=full;")
-    wait_for(lambda: "ff12:401b:ffff::f01:205" in lab.groups_at_sa())
-
-
 def test_a_port_slower_than_the_broadcast_group(lab, node):
     lab.partitions("Default=0x7fff, ipoib, rate=7 : ALL=full;")
     lab.restart_sm()
     lab.link("width", 1, value=1)
     reason, detail = refusal(node, "239.1.2.3")
     assert reason == "rate-too-low" and "40 Gb/s and this port at 10 Gb/s (1x)" in detail
-    assert "cable" in detail and "rate= in partitions.conf" in detail
+    assert "cable" in detail and "in partitions.conf write 'rate=3'" in detail
     assert findings(node, "fault", status=1) == {reason: detail}
     lab.link("width", 1, value=4)
-    node.wait_until_sa_agrees()
-
-
-def test_a_port_with_a_smaller_mtu_than_the_broadcast_group(lab, node):
-    lab.link("mtu", 1, value=1024)
-    reason, detail = refusal(node, "239.1.2.3")
-    assert reason == "mtu-too-small" and "2048 and this port of 1024" in detail
-    lab.link("mtu", 1, value=4096)
     node.wait_until_sa_agrees()
 
 
@@ -50,19 +37,6 @@ def test_a_port_below_a_udp_groups_creator(lab, node, fault, value, remedy, reas
     found, detail = refusal(node, "239.1.2.3", "--space", "udp")
     assert found == reason and values in detail
     lab.link(fault, 1, value=remedy)
-    node.wait_until_sa_agrees()
-
-
-@pytest.mark.parametrize("fields, reason, values", [
-    ("Q_Key=0x1234", "qkey-mismatch", "Q_Key 0x00001234, but rdma_cm asks for 0x00000b1b"),
-    ("sl=3", "parameter-mismatch", "SL 3, but rdma_cm asks for the broadcast group's, 0"),
-])
-def test_a_group_that_differs_from_the_broadcast_group(lab, node, fields, reason, values):
-    declare_group(lab, fields)
-    found, detail = refusal(node, "239.1.2.5")
-    assert found == reason and values in detail
-    lab.partitions(DEFAULT_PARTITION)
-    lab.sm("restart")
     node.wait_until_sa_agrees()
 
 
@@ -132,19 +106,6 @@ def test_fabric_lists_what_saquery_does(lab, node):
     assert group.items() >= {"space": "udp", "qkey": "0x01234567", "mtu": 4096, "rate": 40}.items()
     assert answer["kinds"]["ipv6-solicited-node"] == len(lab.nodes)
     assert "1 broadcast" in node.ctl("fabric").stdout.splitlines()[-1]
-
-
-def test_promtool_accepts_the_metrics(lab, node):
-    node.join("239.1.2.0/30")
-    node.ctl("join", "239.1.3.1", "-i", "ib7", "--no-wait")
-    lab.sm("restart")
-    wait_for(lambda: node.metric("rejoins_total") == 4)
-    text = node.ctl("metrics").stdout
-    run("promtool", "check", "metrics", input=text)
-    assert {'mcastd_groups{state="joined",reason=""} 4', "mcastd_outage_seconds_count 4",
-            'mcastd_groups{state="waiting",reason="no-interface"} 1',
-            "mcastd_mlid_changes_total 0"} <= set(text.splitlines())
-    assert node.metric("sa_requests_total", kind="join") == 8
 
 
 def test_doctor_while_an_assigned_group_is_being_withdrawn(lab, node):

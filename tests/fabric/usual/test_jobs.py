@@ -1,6 +1,7 @@
 import hashlib
 import ipaddress
 import signal
+from concurrent.futures import ThreadPoolExecutor
 import time
 from pathlib import Path
 
@@ -84,18 +85,21 @@ def test_a_ttl_runs_out_at_the_sa(node):
 
 
 def test_500_allocations_leave_nothing_at_the_sa(lab, node):
+    def at_once(action):
+        with ThreadPoolExecutor(10) as pool:
+            return list(pool.map(action, jobs))
+
     follower = lab[2].start()
     before = set(lab.groups_at_sa())
     for batch in range(25):
         jobs = [f"job-{batch}-{i}" for i in range(20)]
         killed = lab.spawn(MCASTCTL, "--socket", node.socket, "run", jobs.pop(),
                            *["--assigned"] * (batch % 2), "--", "sh", "-c", "kill -KILL $$")
-        for i, job in enumerate(jobs):
-            node.call("Alloc", job=job, kind=("derived", "ipv4", "assigned")[i % 3], timeout=60)
+        at_once(lambda job: node.call("Alloc", job=job, timeout=60,
+                                      kind=("derived", "ipv4", "assigned")[jobs.index(job) % 3]))
         follower.call("Alloc", job=jobs[2], kind="follow", timeout=60)
         follower.call("Release", job=jobs[2])
-        for job in jobs:
-            assert node.call("Release", job=job)["dropped"] == 1
+        assert at_once(lambda job: node.call("Release", job=job)["dropped"]) == [1] * len(jobs)
         assert killed.process.wait(60) == -signal.SIGKILL
     wait_for(lambda: node.at_sa() == follower.at_sa() == {})
     assert lab.services() == [] and not any(

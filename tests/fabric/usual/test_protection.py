@@ -321,8 +321,12 @@ def test_a_restart_that_changes_the_partition_does_not_lock_ipoib_out(lab, pair)
 
 def test_a_loss_with_no_event_is_found(lab, pair):
     stream, = ready(lab, pair, GROUP)
+    for node in pair:  # or a query that is due anyway would find the loss before the test does
+        node.daemon.process.send_signal(signal.SIGSTOP)
     lab.sm("restart", 0, *lab.sm_options("no_clients_rereg TRUE"))
     stream.wait_for_silence(1)
+    for node in pair:
+        node.daemon.process.send_signal(signal.SIGCONT)
     for node in pair:
         node.hold("239.7.7.7")
     stream.wait_for_protection("restored", "carried")

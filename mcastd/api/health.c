@@ -1,0 +1,118 @@
+#include "mcastd/api/health.h"
+
+#include "mcastd/api/checkup.h"
+
+/* An idle daemon does not ask again, so it cannot know for how long a silence lasts. */
+#define SILENCE_LIFE (60 * SECOND)
+
+static const char *const threat_codes[] = {
+	"busy",
+	"cannot-save",
+	"mlids-not-kept",
+	"no-tables",
+	"protection-lost",
+	"sa-bypassed",
+	"unprotected",
+	NULL,
+};
+
+enum answer health_of_sa(const struct core *core, const struct port_facts *port, usec now)
+{
+	struct contact_view contact = port_contact(core, port->id);
+
+	if (contact.unheard_at > contact.heard_at)
+		return now < contact.unheard_at + SILENCE_LIFE ? ANSWER_NO : ANSWER_UNKNOWN;
+	return contact.heard_at ? ANSWER_YES : ANSWER_UNKNOWN;
+}
+
+bool health_is_unsettled(const struct core *core)
+{
+	for (const struct port_facts *port = NULL; (port = core_next_port(core, port));)
+		if (port->state == PORT_ACTIVE && port_protection_view(core, port->id).is_behind)
+			return true;
+	return core_counters(core)->groups[STATE_JOINING][REASON_NONE];
+}
+
+/* Returns the finding that keeps it from serving. */
+static json_t *check_interface(json_t *findings, const struct core *core,
+			       const struct interface_view *view, usec now)
+{
+	const char *name = view->link->name;
+	struct verdict silence;
+
+	if (view->obstacle->reason)
+		return finding_add_verdict(findings, LEVEL_WARNING, name, view->obstacle,
+					   view->port);
+	if (view->port->is_roce)
+		return NULL;
+	if (!view->link->has_carrier)
+		return finding_add(findings, LEVEL_WARNING, name, "no-broadcast-group",
+				   "IPoIB has not joined the broadcast group on %s: 'mcastctl "
+				   "doctor' tells why",
+				   name);
+	if (health_of_sa(core, view->port, now) != ANSWER_NO)
+		return NULL;
+	silence = diagnose_silence(view->port);
+	return finding_add_verdict(findings, LEVEL_WARNING, name, &silence, view->port);
+}
+
+static void check_interfaces(json_t *findings, const struct core *core, usec now)
+{
+	json_t *failures = json_array();
+	size_t count = 0;
+
+	FOR_EACH_IN_CORE(interface, interface, core) {
+		struct interface_view view = interface_view(interface);
+		json_t *failure;
+
+		if (!view.is_live || view.link->is_enslaved)
+			continue;
+		count++;
+		if ((failure = check_interface(findings, core, &view, now)))
+			json_array_append(failures, failure);
+	}
+	checkup_failures(findings, core, &(struct terms){ 0 }, failures, count);
+	json_decref(failures);
+}
+
+static void check_ports(json_t *findings, const struct core *core)
+{
+	for (const struct port_facts *port = NULL; (port = core_next_port(core, port));) {
+		struct sa_traits traits = port_traits(core, port->id);
+
+		checkup_traits(findings, port_name(port).text, &traits);
+	}
+	if (health_is_unsettled(core))
+		finding_add(findings, LEVEL_WARNING, "mcastd", "busy",
+			    "programs have just started, or groups are being joined: ask again");
+}
+
+struct health health_assess(const struct setup *setup, usec now)
+{
+	struct health health = { json_array(), json_array() };
+	json_t *findings = json_array(), *finding;
+	size_t i, about_interfaces;
+
+	check_interfaces(findings, setup->core, now);
+	about_interfaces = json_array_size(findings);
+	check_ports(findings, setup->core);
+	checkup_protection(findings, setup->core, "");
+	checkup_groups(findings, setup->core, "");
+	checkup_state(findings, setup);
+	json_array_foreach(findings, i, finding) {
+		bool is_fault = finding_is(finding, "level", "fault");
+
+		if (is_fault)
+			json_array_append(health.faults, finding);
+		if (i < about_interfaces ? is_fault : finding_has_code(finding, threat_codes))
+			json_array_append(health.threats, finding);
+	}
+	json_decref(findings);
+	return health;
+}
+
+void health_free(struct health *health)
+{
+	json_decref(health->faults);
+	json_decref(health->threats);
+}
