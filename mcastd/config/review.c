@@ -81,6 +81,8 @@ void review_config(struct reading *reading)
 	const struct settings *settings = &config->settings;
 	struct cause doubt;
 
+	if (config->error_count) /* what was read in part would raise false doubts */
+		return;
 	for (size_t i = 0; i < config->section_count; i++) {
 		if (has_other_partition(&config->sections[i], &doubt))
 			reading_warning(reading, config->sections[i].place, &doubt);
