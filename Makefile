@@ -1,5 +1,5 @@
 # Builds and installs the product. Tests, linters, benchmarks and packages are in tests/tests.mk.
-VERSION := 0.1.0
+VERSION := 0.2.0
 SONAME := libmcast.so.1
 
 PREFIX ?= /usr/local
@@ -32,7 +32,7 @@ DAEMON_SOURCES := $(wildcard mcastd/*.c mcastd/*/*.c mcastd/*/*/*.c)
 CLIENT_SOURCES := $(wildcard mcastctl/*.c)
 objects = $(patsubst %.c,$(BUILD)/obj/%.o,$(1))
 
-.PHONY: all install clean build-deps
+.PHONY: all install clean build-deps build-deps-apt-get build-deps-dnf build-deps-zypper
 all: $(BUILD)/mcastd $(BUILD)/mcastctl $(BUILD)/$(SONAME)
 
 $(BUILD)/obj/%.o: %.c Makefile
@@ -47,7 +47,7 @@ $(BUILD)/mcastd: $(call objects,$(DAEMON_SOURCES) $(PROBE_SOURCES) $(LIB_SOURCES
 $(BUILD)/mcastctl: $(call objects,$(CLIENT_SOURCES) $(PROBE_SOURCES) $(LIB_SOURCES))
 	$(CC) $(CFLAGS) $(LDFLAGS) $^ -Wl,--as-needed $(call libs,$(CLIENT_PACKAGES)) -o $@
 
-$(BUILD)/$(SONAME): $(call objects,$(LIB_SOURCES)) lib/libmcast.map
+$(BUILD)/$(SONAME): $(call objects,$(LIB_SOURCES) $(wildcard lib/shared/*.c)) lib/libmcast.map
 	$(CC) $(CFLAGS) $(LDFLAGS) -shared -Wl,-soname,$(SONAME) -Wl,--version-script=lib/libmcast.map \
 		-Wl,--no-undefined $(filter %.o,$^) $(call libs,jansson) -o $@
 	ln -sf $(SONAME) $(BUILD)/libmcast.so
@@ -64,8 +64,21 @@ define install_packages
 		--no-upgrade $$(cat $(1))
 endef
 
-build-deps:
+PACKAGE_MANAGER ?= $(notdir $(firstword \
+	$(foreach name,apt-get dnf zypper,$(wildcard $(addsuffix /$(name),$(subst :, ,$(PATH)))))))
+
+build-deps: $(if $(PACKAGE_MANAGER),build-deps-$(PACKAGE_MANAGER))
+	@$(if $(PACKAGE_MANAGER),true,echo "There is no apt-get, dnf or zypper: install the equivalents of packages.txt" >&2; false)
+
+build-deps-apt-get:
 	$(call install_packages,packages.txt)
+
+build-deps-dnf:
+	$(AS_ROOT) dnf -y install $$(cat rpm/packages-el.txt) || \
+		{ echo "inih-devel and uthash-devel need the CRB (PowerTools) and EPEL repositories" >&2; false; }
+
+build-deps-zypper:
+	$(AS_ROOT) zypper --non-interactive install --no-recommends $$(cat rpm/packages-suse.txt)
 
 include install.mk
 include tests/tests.mk

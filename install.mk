@@ -1,11 +1,11 @@
-# install, uninstall and deb. The Makefile defines the usual directories.
+# install, uninstall and the packages. The Makefile defines the usual directories.
 DOCDIR ?= $(DATADIR)/doc/mcastd
 COMPLETIONDIR ?= $(DATADIR)/bash-completion/completions
 PKGCONFIGDIR ?= $(LIBDIR)/pkgconfig
 INSTALL ?= install
 LDCONFIG ?= ldconfig
 
-.PHONY: install uninstall deb
+.PHONY: install uninstall deb rpm
 
 # The programs have SYSCONFDIR compiled in, so they are rebuilt when that changes.
 ifneq ($(file <$(BUILD)/sysconfdir),$(SYSCONFDIR))
@@ -35,6 +35,7 @@ $(call $(1),template,etc/mcastd.service.in,$(SYSTEMLIBDIR)/systemd/system/mcastd
 $(call $(1),template,etc/mcastd-metrics.service.in,$(SYSTEMLIBDIR)/systemd/system/mcastd-metrics.service)
 $(call $(1),data,etc/mcastd-metrics.timer,$(SYSTEMLIBDIR)/systemd/system/mcastd-metrics.timer)
 $(call $(1),data,etc/mcastd-alerts.yml,$(DATADIR)/mcastd/mcastd-alerts.yml)
+$(call $(1),data,etc/mcastd.cil,$(DATADIR)/mcastd/mcastd.cil)
 $(call $(1),data,etc/mcastd.sysusers,$(SYSTEMLIBDIR)/sysusers.d/mcastd.conf)
 $(call $(1),data,etc/90-mcastd.rules,$(SYSTEMLIBDIR)/udev/rules.d/90-mcastd.rules)
 $(call $(1),script,etc/slurm-hook.in,$(LIBEXECDIR)/mcastd/slurm-hook)
@@ -87,12 +88,23 @@ uninstall:
 	$(refresh_libraries)
 
 DEB_TREE = $(BUILD)/deb/mcastd-$(VERSION)
-DEB_SOURCES = $(wildcard Makefile install.mk LICENSE README.md debian docs etc examples lib man \
-	mcastctl mcastd probe tests)
+PACKAGE_SOURCES = $(wildcard Makefile install.mk LICENSE README.md debian docs etc examples lib man \
+	mcastctl mcastd probe rpm tests)
 
 deb:
 	rm -rf $(BUILD)/deb
 	mkdir -p $(DEB_TREE)
-	cp -R $(DEB_SOURCES) $(DEB_TREE)
+	cp -R $(PACKAGE_SOURCES) $(DEB_TREE)
 	trap 'rm -rf $(DEB_TREE)' EXIT; trap 'exit 1' INT TERM; \
 		(cd $(DEB_TREE) && env -u MAKEFLAGS -u MAKELEVEL dpkg-buildpackage --build=binary --no-sign)
+
+RPM_TREE = $(abspath $(BUILD))/rpm
+
+# Where rpm is not the system's package manager, it cannot see that the dependencies are there.
+rpm:
+	rm -rf $(RPM_TREE)
+	mkdir -p $(RPM_TREE)/SOURCES
+	tar -czf $(RPM_TREE)/SOURCES/mcastd-$(VERSION).tar.gz --exclude=__pycache__ \
+		--transform 's|^|mcastd-$(VERSION)/|' $(PACKAGE_SOURCES)
+	env -u MAKEFLAGS -u MAKELEVEL rpmbuild -ba --define '_topdir $(RPM_TREE)' \
+		$(if $(filter apt-get,$(PACKAGE_MANAGER)),--nodeps) rpm/mcastd.spec

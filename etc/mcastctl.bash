@@ -9,8 +9,8 @@ _mcastctl_options() {
 	case $1 in
 	join) echo "$join --mlid" ;;
 	leave) echo "$match --user" ;;
-	list) echo "$match --protected --state" ;;
-	watch) echo --protected ;;
+	list) echo "$match --protected --state --job --user" ;;
+	watch) echo --protected --state --job --user ;;
 	map) echo --pkey --space --scope ;;
 	alloc) echo "$alloc --format" ;;
 	env) echo --format --user ;;

@@ -32,7 +32,7 @@ struct mcast *mcast_new(const char *socket_path)
 	return NULL;
 }
 
-static void disconnect(struct mcast *handle)
+void client_disconnect(struct mcast *handle)
 {
 	if (handle->socket >= 0)
 		close(handle->socket);
@@ -44,7 +44,7 @@ void mcast_free(struct mcast *handle)
 {
 	if (!handle)
 		return;
-	disconnect(handle);
+	client_disconnect(handle);
 	json_decref(handle->last_reply);
 	free(handle->socket_path);
 	free(handle->detail);
@@ -96,7 +96,8 @@ static int open_socket(struct mcast *handle, double patience)
 				   "the socket's path is longer than %zu bytes",
 				   sizeof(address.sun_path) - 1);
 	memcpy(address.sun_path, handle->socket_path, strlen(handle->socket_path));
-	handle->socket = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
+	handle->socket =
+		socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | (patience ? 0 : SOCK_NONBLOCK), 0);
 	if (handle->socket < 0)
 		return client_fail(handle, MCAST_FAILED, "system", "cannot make a socket: %m");
 	setsockopt(handle->socket, SOL_SOCKET, SO_SNDTIMEO, &to_send, sizeof(to_send));
@@ -125,7 +126,8 @@ static int send_call(struct mcast *handle, const char *method, json_t *parameter
 	return built ? MCAST_OK : client_fail(handle, MCAST_FAILED, "system", "out of memory");
 }
 
-static int receive_message(struct mcast *handle, json_t **message)
+/* Unless it WAITS, *MESSAGE stays NULL when none is there yet. */
+static int receive_message(struct mcast *handle, bool waits, json_t **message)
 {
 	const char *text;
 	size_t length;
@@ -134,7 +136,9 @@ static int receive_message(struct mcast *handle, json_t **message)
 		ssize_t received = buffer_receive(&handle->input, handle->socket);
 
 		if (received < 0 && errno == EAGAIN)
-			return unreachable(handle, "no answer from", "it is stopped or stuck");
+			return !waits ? MCAST_OK
+				      : unreachable(handle, "no answer from",
+						    "it is stopped or stuck");
 		if (!received || (received < 0 && errno != EINTR))
 			return unreachable(handle, "lost", "it closed the connection");
 	}
@@ -154,26 +158,42 @@ static int take_error(struct mcast *handle, const char *error)
 	return client_fail(handle, invalid ? MCAST_INVALID : MCAST_FAILED, reason, "%s", detail);
 }
 
+int client_receive(struct mcast *handle, bool waits, enum receipt *receipt)
+{
+	json_t *message = NULL;
+	int status = receive_message(handle, waits, &message);
+	const char *error = json_string_value(json_object_get(message, "error"));
+
+	*receipt = !message						 ? RECEIVED_NOTHING
+		   : json_is_true(json_object_get(message, "continues")) ? RECEIVED_PART
+									 : RECEIVED_LAST;
+	json_decref(handle->last_reply);
+	handle->last_reply = json_incref(json_object_get(message, "parameters"));
+	if (error)
+		status = take_error(handle, error);
+	json_decref(message);
+	return status;
+}
+
 static int receive_answer(struct mcast *handle, reply_handler *handler, void *context)
 {
-	int status = MCAST_OK;
+	enum receipt receipt;
+	int status;
 
-	for (bool continues = true; continues && !status;) {
-		json_t *message = NULL;
-		const char *error;
-
-		status = receive_message(handle, &message);
-		error = json_string_value(json_object_get(message, "error"));
-		continues = json_is_true(json_object_get(message, "continues"));
-		json_decref(handle->last_reply);
-		handle->last_reply = json_incref(json_object_get(message, "parameters"));
-		if (error)
-			status = take_error(handle, error);
-		else if (!status && handler && !handler(handle->last_reply, context))
-			continues = false;
-		json_decref(message);
-	}
+	do
+		status = client_receive(handle, true, &receipt);
+	while (!status && (!handler || handler(handle->last_reply, context)) &&
+	       receipt == RECEIVED_PART);
 	return status;
+}
+
+int client_begin(struct mcast *handle, const char *method, json_t *parameters, double patience)
+{
+	int status;
+
+	client_fail(handle, MCAST_OK, "", "%s", "");
+	status = open_socket(handle, patience);
+	return status ? status : send_call(handle, method, parameters);
 }
 
 /* One connection a call: an idle handle costs the daemon nothing, and outlives its restarts. */
@@ -187,13 +207,10 @@ int client_call(struct mcast *handle, const char *method, json_t *parameters, do
 		return client_fail(handle, MCAST_INVALID, "invalid-argument",
 				   "a callback must not use the handle that called it");
 	}
-	client_fail(handle, MCAST_OK, "", "%s", "");
-	status = open_socket(handle, patience);
-	if (!status)
-		status = send_call(handle, method, parameters);
+	status = client_begin(handle, method, parameters, patience);
 	json_decref(parameters);
 	if (!status)
 		status = receive_answer(handle, handler, context);
-	disconnect(handle);
+	client_disconnect(handle);
 	return status;
 }

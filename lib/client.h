@@ -32,6 +32,12 @@ const char *socket_path_choose(const char *given);
 int client_call(struct mcast *handle, const char *method, json_t *parameters, double patience,
 		reply_handler *handler, void *context);
 
+/* The steps of a call, for a caller that must not wait: it has no PATIENCE. */
+enum receipt { RECEIVED_NOTHING, RECEIVED_PART, RECEIVED_LAST };
+int client_begin(struct mcast *handle, const char *method, json_t *parameters, double patience);
+int client_receive(struct mcast *handle, bool waits, enum receipt *receipt);
+void client_disconnect(struct mcast *handle);
+
 /* Records why a call failed, and returns STATUS. */
 int client_fail(struct mcast *handle, int status, const char *reason, const char *format, ...)
 	PRINTF_LIKE(4);

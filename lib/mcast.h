@@ -16,7 +16,7 @@ enum mcast_flag {
 	MCAST_SEND_ONLY = 1 << 0,
 	MCAST_REQUIRE_FULL = 1 << 1,
 	MCAST_NO_WAIT = 1 << 2,
-	MCAST_UNTIL_EXIT = 1 << 3, /* the hold ends with the calling process */
+	MCAST_UNTIL_EXIT = 1 << 3, /* the calling process's hold, which ends with it */
 	MCAST_FOR_USER = 1 << 4, /* act for the user in uid */
 	MCAST_PROTECTED = 1 << 5 /* list or watch the groups that other programs have joined */
 };
@@ -40,14 +40,22 @@ struct mcast_options {
 	uint32_t uid;
 	unsigned mlid; /* mcast_join only */
 	unsigned reserved;
-	const char *state; /* mcast_list only */
+	const char *state; /* to list or watch only such groups */
+	const char *job; /* the same */
 };
 
 #define MCAST_OPTIONS_INIT \
 	{ \
 		sizeof(struct mcast_options), NULL, NULL, NULL, NULL, NULL, 0, 0, 0, 0, 0, 0, 0, \
-			0, 0, NULL \
+			0, 0, NULL, NULL \
 	}
+
+/* A process that may be using a protected group. What is not known is NULL or -1. */
+struct mcast_program {
+	int64_t pid;
+	int64_t uid;
+	const char *command;
+};
 
 /* Valid until the callback returns. What is not known is NULL or 0. Fields may be added. */
 struct mcast_group {
@@ -72,7 +80,24 @@ struct mcast_group {
 	unsigned mtu; /* bytes */
 	unsigned generation;
 	int send_only;
+	const char *job;
+	const char *const *holds;
+	const char *warning;
+	int64_t expires_at; /* seconds since 1970 */
+	double last_outage; /* seconds */
+	unsigned index; /* among the groups of its job */
+	unsigned hold_count, more_holds;
+	unsigned rejoins;
+	unsigned previous_mlid; /* these three are about the last re-join */
+	int mlid_kept, port_changed;
+	int unmet;
+
+	/* Only of protected groups. */
 	const char *protection; /* "ready", "restored", "carried", "lost" or "ended" */
+	const char *carrier;
+	const struct mcast_program *programs;
+	unsigned program_count, more_programs;
+	int pinned;
 };
 
 /* Called for each group of an answer. Return non-zero to hear no more. May be NULL. */
@@ -107,6 +132,20 @@ int mcast_release(struct mcast *handle, const char *job, const struct mcast_opti
 int mcast_watch(struct mcast *handle, mcast_callback *callback, void *context);
 int mcast_watch_with(struct mcast *handle, const struct mcast_options *options,
 		     mcast_callback *callback, void *context);
+
+/* Follows groups from the caller's own loop, and carries on when the daemon restarts. */
+struct mcast_watcher;
+
+/* JOB may be NULL, for every group. Returns NULL if it fails. HANDLE must outlive it. */
+struct mcast_watcher *mcast_watcher_new(struct mcast *handle, const char *job,
+					const struct mcast_options *options);
+void mcast_watcher_free(struct mcast_watcher *watcher);
+
+/* Always the same descriptor. Call mcast_watcher_read when it is readable. */
+int mcast_watcher_fd(const struct mcast_watcher *watcher);
+
+/* Never blocks. Returns MCAST_NO_DAEMON while the daemon is away: go on polling. */
+int mcast_watcher_read(struct mcast_watcher *watcher, mcast_callback *callback, void *context);
 
 #ifdef __cplusplus
 }

@@ -50,6 +50,26 @@ static size_t printable_length(const char *text)
 	return length;
 }
 
+/* These reorder, break or hide the text around them on a screen. */
+static bool misleads(const char *text)
+{
+	static const char *const ranges[][2] = {
+		{ "\xd8\x9c", "\xd8\x9c" }, /* U+061C */
+		{ "\xe2\x80\x8b", "\xe2\x80\x8b" }, /* U+200B */
+		{ "\xe2\x80\x8e", "\xe2\x80\x8f" }, /* U+200E and U+200F */
+		{ "\xe2\x80\xa8",
+		  "\xe2\x80\xae" }, /* U+2028 to U+202E; NOLINT(misc-misleading-*) */
+		{ "\xe2\x81\xa0", "\xe2\x81\xaf" }, /* U+2060 to U+206F */
+		{ "\xef\xbb\xbf", "\xef\xbb\xbf" }, /* U+FEFF */
+	};
+
+	for (size_t i = 0; (unsigned char)*text >= 0x80 && i < COUNT_OF(ranges); i++)
+		if (strncmp(text, ranges[i][0], strlen(ranges[i][0])) >= 0 &&
+		    strncmp(text, ranges[i][1], strlen(ranges[i][1])) <= 0)
+			return true;
+	return false;
+}
+
 char *text_escape(const char *text, char *out, size_t size)
 {
 	size_t used = 0;
@@ -57,7 +77,7 @@ char *text_escape(const char *text, char *out, size_t size)
 	while (*text && used + sizeof("\\xNN") <= size) {
 		size_t length = printable_length(text);
 
-		if (length) {
+		if (length && !misleads(text)) {
 			memcpy(out + used, text, length);
 			used += length;
 			text += length;

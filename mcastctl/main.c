@@ -23,14 +23,16 @@ static const struct verb {
 	  "It waits 10 s. A group that is refused, or not joined by then, is not held." },
 	{ "leave", "GROUP...", 1, ANY, MATCH " user", verb_leave, "drop your holds on groups",
 	  "It matches on every interface and in both spaces unless narrowed." },
-	{ "list", "[GROUP...]", 0, ANY, MATCH " protected state", verb_list,
+	{ "list", "[GROUP...]", 0, ANY, MATCH " protected state job user", verb_list,
 	  "show the groups that are held (the default)",
 	  "KEPT and OUTAGE are about the last re-join on this node: whether it kept the MLID and "
 	  "the\n"
 	  "port, and for how long the port was not a member. 'ping' shows whether datagrams "
 	  "arrive." },
-	{ "watch", "", 0, 0, "protected", verb_watch, "show the groups, and then each change",
-	  "With --json it prints one object a line." },
+	{ "watch", "", 0, 0, "protected state job user", verb_watch,
+	  "show the groups, and then each change",
+	  "With --json it prints one object a line. With --job it carries on when the daemon "
+	  "restarts." },
 	{ "ports", "", 0, 0, "", verb_ports, "show ports, partitions and interfaces", "" },
 	{ "map", "GROUP", 1, 1, "pkey space scope", verb_map,
 	  "print an IP group's MGID, or what an MGID encodes",
@@ -114,6 +116,9 @@ static bool check_arguments(const struct verb *verb, const struct invocation *ca
 	if (call->argument_count > verb->most)
 		return fail(cause, "'%s' is one argument too many for %s",
 			    call->arguments[verb->most], verb->name);
+	if (call->options.flags & MCAST_FOR_USER && strstr(verb->options, "job") &&
+	    !call->options.job)
+		return fail(cause, "%s takes --user only with --job", verb->name);
 	return true;
 }
 

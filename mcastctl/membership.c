@@ -92,7 +92,7 @@ static bool is_narrowed(const struct invocation *call)
 	const struct mcast_options *options = &call->options;
 
 	return call->argument_count || options->interface || options->pkey || options->space ||
-	       options->state;
+	       options->state || options->job;
 }
 
 int verb_list(struct invocation *call)

@@ -22,6 +22,7 @@ enum option_id {
 	MLID,
 	PROTECTED,
 	STATE,
+	JOB,
 	NODE,
 	QUIET,
 	MEMBERS,
@@ -61,6 +62,7 @@ static const struct {
 	[PROTECTED] = { "protected", NULL, "show the groups that other programs have joined" },
 	[STATE] = { "state", "STATE",
 		    "only those that are joined, joining, waiting, failed or lost" },
+	[JOB] = { "job", "JOB", "only the groups of this job" },
 	[NODE] = { "node", NULL, "exit 1 only for this node's own faults, not for the fabric's" },
 	[QUIET] = { "quiet", NULL, "print only the faults that make it exit 1" },
 	[MEMBERS] = { "members", NULL,
@@ -213,6 +215,9 @@ static bool apply(enum option_id id, const char *text, struct parsing *parsing,
 	case STATE:
 		options->state = text;
 		break;
+	case JOB:
+		options->job = text;
+		break;
 	case NODE:
 		call->only_node = true;
 		break;
@@ -289,10 +294,7 @@ static const struct {
 	const char *text;
 	enum option_id id;
 } abbreviations[] = {
-	{ "p", PKEY },
-	{ "m", MTU },
-	{ "n", NO_WAIT },
-	{ "no", NO_WAIT },
+	{ "j", JSON }, { "p", PKEY }, { "m", MTU }, { "n", NO_WAIT }, { "no", NO_WAIT },
 };
 
 static void list_known(struct option *known)

@@ -23,8 +23,7 @@ void table_add(struct table *table, const char *cell)
 	size_t *width = &table->widths[table->count++ % table->columns];
 	char safe[CELL_SIZE];
 
-	if (!text_is_printable(cell))
-		cell = text_escape(cell, safe, sizeof(safe));
+	cell = text_escape(cell, safe, sizeof(safe));
 	buffer_add(&table->cells, cell, strlen(cell) + 1);
 	if (width_of(cell) > *width)
 		*width = width_of(cell);

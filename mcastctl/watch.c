@@ -1,7 +1,9 @@
 #include "mcastctl/output.h"
 #include "mcastctl/protected.h"
 
+#include <poll.h>
 #include <stdio.h>
+#include <string.h>
 #include <time.h>
 
 static void print_change(const json_t *group)
@@ -37,6 +39,9 @@ static void print_change(const json_t *group)
 			text_append(line, sizeof(line), " new-port=%s:%s", show(group, "device"),
 				    show(group, "port"));
 	}
+	if (*text_of(group, "job"))
+		text_append(line, sizeof(line), " index=%s job=%s", show(group, "index"),
+			    text_of(group, "job"));
 	puts(text_escape(line, safe, sizeof(safe)));
 }
 
@@ -51,7 +56,39 @@ static int take_change(const struct mcast_group *group, void *context)
 	return fflush(stdout);
 }
 
+/* A daemon that is not there at the start is an error; one that goes later is waited for. */
+static int follow(struct invocation *call, struct mcast_watcher *watcher)
+{
+	struct pollfd source = { mcast_watcher_fd(watcher), POLLIN, 0 };
+	int status = mcast_watcher_read(watcher, take_change, call);
+	bool is_away = false;
+
+	while ((!status || is_away) && !ferror(stdout)) {
+		bool was_away = is_away;
+
+		poll(&source, 1, -1);
+		status = mcast_watcher_read(watcher, take_change, call);
+		is_away = status == MCAST_NO_DAEMON;
+		if (is_away && !was_away)
+			print_note("%s; waiting for it", mcast_detail(call->handle));
+	}
+	return status;
+}
+
 int verb_watch(struct invocation *call)
 {
-	return report(call, mcast_watch_with(call->handle, &call->options, take_change, call));
+	struct mcast_watcher *watcher;
+	int status;
+
+	if (!call->options.job)
+		return report(call,
+			      mcast_watch_with(call->handle, &call->options, take_change, call));
+	watcher = mcast_watcher_new(call->handle, NULL, &call->options);
+	if (watcher)
+		status = follow(call, watcher);
+	else
+		status =
+			strcmp(mcast_reason(call->handle), "system") ? MCAST_INVALID : MCAST_FAILED;
+	mcast_watcher_free(watcher);
+	return report(call, status);
 }

@@ -21,12 +21,15 @@
 /* A stop gives up on the SA when no group has gone for this long. */
 #define STOP_PATIENCE (4 * SECOND)
 
+static const int handled_signals[] = { SIGTERM, SIGINT, SIGHUP, SIGUSR2 };
+
 enum daemon_mode { DAEMON_RUNNING, DAEMON_STOPPING, DAEMON_EXITING };
 
 struct daemon {
 	struct parts parts;
 	struct setup setup;
 	enum daemon_mode mode;
+	sd_event_source *signals[COUNT_OF(handled_signals)];
 };
 
 struct stop_progress {
@@ -78,23 +81,17 @@ static int take_signal(sd_event_source *source, const struct signalfd_siginfo *i
 
 static bool open_loop(struct daemon *daemon, struct cause *cause)
 {
-	static const int handled[] = { SIGTERM, SIGINT, SIGHUP, SIGUSR2 };
 	int result = sd_event_new(&daemon->parts.loop.event);
 	sigset_t blocked;
 
 	sigemptyset(&blocked);
-	for (size_t i = 0; i < COUNT_OF(handled) && result >= 0; i++) {
-		sd_event_source *source = NULL;
-
-		sigaddset(&blocked, handled[i]);
+	for (size_t i = 0; i < COUNT_OF(handled_signals) && result >= 0; i++) {
+		sigaddset(&blocked, handled_signals[i]);
 		sigprocmask(SIG_BLOCK, &blocked, NULL);
-		result = sd_event_add_signal(daemon->parts.loop.event, &source, handled[i],
-					     take_signal, daemon);
-		if (result >= 0) {
-			sd_event_source_set_priority(source, PRIORITY_SIGNAL);
-			sd_event_source_set_floating(source, true);
-			sd_event_source_unref(source);
-		}
+		result = sd_event_add_signal(daemon->parts.loop.event, &daemon->signals[i],
+					     handled_signals[i], take_signal, daemon);
+		if (result >= 0)
+			sd_event_source_set_priority(daemon->signals[i], PRIORITY_SIGNAL);
 	}
 	if (result >= 0)
 		result = sd_event_set_watchdog(daemon->parts.loop.event, true);
@@ -109,7 +106,7 @@ static bool start(struct daemon *daemon, const struct daemon_options *options, s
 	struct core *core = parts->core;
 
 	core_set_settings(core, &setup->config.settings);
-	parts->parking = parking_open(loop);
+	parts->parking = parking_open(loop, options->state_dir);
 	parts->cm = cm_open(loop, core, parts->parking);
 	parts->report = report_open(loop, core);
 	parts->protection_log = protection_log_open(loop, core);
@@ -151,6 +148,7 @@ static void take_turn(struct parts *parts)
 	parts->loop.turn++;
 	host_run(parts->host);
 	census_listen(parts->census);
+	core_set_calendar(parts->core, clock_to_calendar(0));
 	loop_wake_at(&parts->loop, core_run(parts->core));
 	journal_run(parts->journal);
 	host_send(parts->host);
@@ -217,6 +215,8 @@ static void finish(struct daemon *daemon)
 	cm_close(parts->cm);
 	host_close(parts->host);
 	config_free(&daemon->setup.config);
+	for (size_t i = 0; i < COUNT_OF(daemon->signals); i++)
+		loop_unwatch(daemon->signals[i]);
 	sd_event_unref(parts->loop.event);
 }
 

@@ -35,14 +35,10 @@ void json_out_null(struct json_out *out, const char *key)
 	buffer_add_text(out->buffer, "null");
 }
 
-void json_out_text(struct json_out *out, const char *key, const char *text)
+void json_out_string(struct json_out *out, const char *key, const char *text)
 {
 	char safe[2048];
 
-	if (!text || !*text) {
-		json_out_null(out, key);
-		return;
-	}
 	if (!text_is_printable(text))
 		text = text_escape(text, safe, sizeof(safe));
 	begin_value(out, key);
@@ -56,6 +52,14 @@ void json_out_text(struct json_out *out, const char *key, const char *text)
 			buffer_printf(out->buffer, "\\%c", *text++);
 	}
 	buffer_add(out->buffer, "\"", 1);
+}
+
+void json_out_text(struct json_out *out, const char *key, const char *text)
+{
+	if (text && *text)
+		json_out_string(out, key, text);
+	else
+		json_out_null(out, key);
 }
 
 void json_out_flag(struct json_out *out, const char *key, bool flag)

@@ -13,7 +13,10 @@ struct json_out {
 void json_out_open(struct json_out *out, const char *key, char bracket);
 void json_out_close(struct json_out *out, char bracket);
 
-/* NULL and "" become null. Text that is not printable is escaped as it is for a terminal. */
+/* Text that is not printable is escaped as it is for a terminal. */
+void json_out_string(struct json_out *out, const char *key, const char *text);
+
+/* The same, but NULL and "" become null. */
 void json_out_text(struct json_out *out, const char *key, const char *text);
 void json_out_null(struct json_out *out, const char *key);
 void json_out_flag(struct json_out *out, const char *key, bool flag);

@@ -21,3 +21,10 @@ sd_event_source *loop_watch(struct loop *loop, int fd, int priority, sd_event_io
 	sd_event_source_set_priority(must_have(source), priority);
 	return source;
 }
+
+sd_event_source *loop_unwatch(sd_event_source *source)
+{
+	if (source)
+		sd_event_source_set_enabled(source, SD_EVENT_OFF);
+	return sd_event_source_unref(source);
+}

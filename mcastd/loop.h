@@ -23,3 +23,6 @@ bool loop_is_due(struct loop *loop, usec when);
 
 sd_event_source *loop_watch(struct loop *loop, int fd, int priority, sd_event_io_handler_t handler,
 			    void *context);
+
+/* SOURCE may be NULL. Returns NULL. */
+sd_event_source *loop_unwatch(sd_event_source *source);

@@ -31,6 +31,20 @@ static const struct option long_options[] = {
 	{ 0 },
 };
 
+/* A reload or a restart can be asked for at once, even while the libraries are initialised. */
+static void hold_back_signals(void)
+{
+	sigset_t early;
+
+	sigemptyset(&early);
+	sigaddset(&early, SIGHUP);
+	sigaddset(&early, SIGUSR2);
+	sigprocmask(SIG_BLOCK, &early, NULL);
+}
+
+__attribute__((used,
+	       section(".preinit_array"))) static void (*const at_start)(void) = hold_back_signals;
+
 /* Each client and each watched process takes a descriptor. */
 static void raise_descriptor_limit(void)
 {
@@ -45,7 +59,9 @@ static void raise_descriptor_limit(void)
 static int start(const struct daemon_options *options, bool only_check)
 {
 	struct config config;
-	bool valid = config_load(&config, options->config_path, options->config_may_be_absent);
+	bool valid = config_load(
+		&config, options->config_path,
+		CONFIG_MAY_WAIT | (options->config_may_be_absent ? CONFIG_MAY_BE_ABSENT : 0));
 
 	if (valid && !only_check) {
 		signal(SIGPIPE, SIG_IGN);

@@ -37,7 +37,7 @@ void reload_apply(struct setup *setup)
 
 bool reload(struct setup *setup, struct config *rejected)
 {
-	if (!config_load(rejected, setup->path, setup->may_be_absent)) {
+	if (!config_load(rejected, setup->path, setup->may_be_absent ? CONFIG_MAY_BE_ABSENT : 0)) {
 		for (size_t i = 0; i < rejected->error_count; i++)
 			log_error("%s", rejected->errors[i]);
 		log_error("the configuration was not reloaded: nothing has changed");

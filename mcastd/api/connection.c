@@ -4,6 +4,7 @@
 #include "mcastd/api/methods.h"
 
 #include <errno.h>
+#include <unistd.h>
 
 /* Root's limits have room for 16,000 IPv6 addresses written out. */
 #define REQUEST_BYTES_MAX(caller) ((size_t)((caller)->is_privileged ? 1024 : 32) << 10)
@@ -31,12 +32,19 @@ static void end_call(struct connection *connection)
 	connection->in_call = false;
 }
 
-void connection_close(struct connection *connection)
+static size_t *count_of(struct connections *connections, const struct caller *caller)
+{
+	return caller->is_privileged ? &connections->privileged : &connections->others;
+}
+
+static void connection_close(struct connection *connection)
 {
 	end_call(connection);
 	set_parked(connection, false);
 	TAILQ_REMOVE(&connection->connections->all, connection, entry);
-	sd_event_source_disable_unref(connection->source);
+	--*count_of(connection->connections, &connection->caller);
+	turns_remove(connection->connections->turns, &connection->taker);
+	close(connection->caller.socket);
 	buffer_clear(&connection->input);
 	buffer_clear(&connection->output);
 	free(connection);
@@ -139,12 +147,11 @@ static bool send_output(struct connection *connection)
 }
 
 /* Does one piece of work, so that the loop's other sources each get a turn in between. */
-static int serve(sd_event_source *source, int fd, uint32_t events, void *context)
+static void serve(struct turn_taker *taker)
 {
-	struct connection *connection = context;
-	bool hung_up = events & (EPOLLHUP | EPOLLERR), has_work, is_over;
+	struct connection *connection = (struct connection *)taker;
+	bool hung_up = taker->has_hung_up, has_work, is_over;
 
-	(void)fd;
 	if (!buffer_length(&connection->output) && !connection->must_close)
 		work(connection);
 	/* One-way calls that were sent before the hang-up are still carried out. */
@@ -153,20 +160,20 @@ static int serve(sd_event_source *source, int fd, uint32_t events, void *context
 	if (!send_output(connection) || (hung_up && connection->in_call) ||
 	    connection->must_close) {
 		connection_close(connection);
-		return 0;
+		return;
 	}
 	has_work = buffer_length(&connection->output) ||
 		   (!connection->in_call && has_message(connection));
 	is_over = !has_work && !connection->in_call && connection->input_ended;
 	if (is_over) {
 		connection_close(connection);
-		return 0;
+		return;
 	}
 	set_parked(connection, connection->in_call && !has_work);
-	sd_event_source_set_io_events(source, has_work		    ? EPOLLOUT
-					      : connection->in_call ? 0
-								    : EPOLLIN);
-	return 0;
+	turns_await(connection->connections->turns, taker,
+		    has_work		  ? EPOLLOUT
+		    : connection->in_call ? 0
+					  : EPOLLIN);
 }
 
 void connections_wake(struct connections *connections)
@@ -174,7 +181,7 @@ void connections_wake(struct connections *connections)
 	FOR_EACH_SAFE(connection, &connections->parked, parked_entry)
 		if (is_ready(&connection->call)) {
 			set_parked(connection, false);
-			sd_event_source_set_io_events(connection->source, EPOLLOUT);
+			turns_await(connections->turns, &connection->taker, EPOLLOUT);
 		}
 }
 
@@ -184,8 +191,24 @@ void connection_open(struct connections *connections, const struct caller *calle
 
 	connection->connections = connections;
 	connection->caller = *caller;
-	connection->source = loop_watch(connections->service.loop, caller->socket,
-					SD_EVENT_PRIORITY_NORMAL, serve, connection);
-	sd_event_source_set_io_fd_own(connection->source, true);
+	++*count_of(connections, caller);
+	turns_add(connections->turns, &connection->taker, caller->socket, caller->uid);
 	TAILQ_INSERT_TAIL(&connections->all, connection, entry);
+}
+
+bool connections_open(struct connections *connections, struct loop *loop, struct setup *setup)
+{
+	*connections = (struct connections){ .service = { .loop = loop, .setup = setup },
+					     .turns = turns_open(loop, serve) };
+	TAILQ_INIT(&connections->all);
+	TAILQ_INIT(&connections->parked);
+	return connections->turns;
+}
+
+void connections_close(struct connections *connections)
+{
+	FOR_EACH_SAFE(connection, &connections->all, entry)
+		connection_close(connection);
+	if (connections->turns)
+		turns_close(connections->turns);
 }

@@ -2,13 +2,14 @@
 #pragma once
 
 #include "mcastd/api/call.h"
+#include "mcastd/api/turns.h"
 
 struct connection {
+	struct turn_taker taker; /* first, so that it leads back here */
 	TAILQ_ENTRY(connection) entry;
 	TAILQ_ENTRY(connection) parked_entry;
 	struct connections *connections;
 	struct caller caller;
-	sd_event_source *source;
 	struct buffer input, output;
 	struct call call;
 	bool in_call;
@@ -21,11 +22,15 @@ TAILQ_HEAD(connection_list, connection);
 struct connections {
 	struct service service;
 	struct connection_list all, parked;
+	struct turns *turns;
+	size_t privileged, others;
 };
+
+bool connections_open(struct connections *connections, struct loop *loop, struct setup *setup);
+void connections_close(struct connections *connections);
 
 /* Takes the caller's socket over. */
 void connection_open(struct connections *connections, const struct caller *caller);
-void connection_close(struct connection *connection);
 
 /* Gives a turn to each parked connection whose task has become ready. */
 void connections_wake(struct connections *connections);

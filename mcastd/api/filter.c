@@ -71,7 +71,7 @@ static bool matches_address(const struct filter *filter, const struct member_vie
 		meaning.address.kind == ADDRESS_IPV6 ? low_bits(meaning.address) : meaning.address))
 		return true;
 	if (!member->is_job_assigned)
-		FOR_EACH_HOLD_FROM(hold, member->first_hold, next_of_member)
+		FOR_EACH_HOLD_FROM(hold, member->first_hold, next_distinct)
 			if (has(filter, *hold_view(hold).address))
 				return true;
 	return false;
@@ -88,12 +88,26 @@ bool filter_matches(const struct filter *filter, const struct member_view *membe
 	       matches_address(filter, member, link);
 }
 
+static bool matches_job(const struct filter *filter, const struct hold *first)
+{
+	FOR_EACH_HOLD_FROM(hold, first, next_distinct) {
+		const struct identity *who = holder_view(hold_view(hold).holder).identity;
+
+		if (hold_view(hold).terms->job &&
+		    !strcmp(who->name ? who->name : "", filter->job) &&
+		    (filter->is_of_any_user || who->uid == filter->job_uid))
+			return true;
+	}
+	return false;
+}
+
 bool filter_test(const struct membership *member, const void *context)
 {
 	const struct filter *filter = context;
 	struct member_view view = member_view(member);
 
 	return (!filter->state || filter->state == view.status.state) &&
+	       (!*filter->job || matches_job(filter, view.first_hold)) &&
 	       filter_matches(filter, &view, interface_view(view.interface).link);
 }
 

@@ -9,6 +9,9 @@ struct filter {
 	size_t span_count;
 	enum state state; /* STATE_HIDDEN for any */
 	const char *protection; /* the name of one; NULL for any */
+	char job[JOB_NAME_MAX + 1]; /* empty for any group */
+	uint32_t job_uid;
+	bool is_of_any_user;
 };
 
 void filter_set_ranges(struct filter *filter, const struct range *ranges, size_t count);

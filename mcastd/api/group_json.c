@@ -11,8 +11,11 @@ struct subject {
 	struct interface_view interface;
 	const struct address *address;
 	const struct hold *hold; /* NULL if it has none */
+	const char *job; /* NULL if it is no job's */
+	unsigned index;
 	struct status status;
 	bool unmet;
+	bool was_joined; /* and is gone, so that its interface is only a name */
 	const char *warning;
 	size_t holds_bytes;
 };
@@ -34,10 +37,12 @@ static void add_hex_if(struct json_out *out, const char *key, bool is_known, uin
 static void add_identity(struct json_out *out, const struct subject *subject)
 {
 	const struct member_view *member = &subject->member;
-	bool has_mgid = !member->is_job_assigned || member->status.state == STATE_JOINED;
+	bool has_mgid = !member->is_job_assigned || member->status.state == STATE_JOINED ||
+			(subject->was_joined && !gid_is_zero(&member->mgid));
 	struct address_text mgid =
 		has_mgid ? gid_format(&member->mgid) : (struct address_text){ "" };
-	bool is_mapped = subject->interface.link->index || subject->address->kind == ADDRESS_MGID;
+	bool is_mapped = subject->interface.link->index || subject->was_joined ||
+			 subject->address->kind == ADDRESS_MGID;
 	struct status status = subject->status;
 
 	json_out_text(out, "group",
@@ -72,37 +77,42 @@ static bool is_first_of_its_holder(const struct hold *first, const struct hold *
 {
 	const struct holder *holder = hold_view(hold).holder;
 
+	if (!hold_view(hold).may_have_sibling)
+		return hold != withdrawn;
 	FOR_EACH_HOLD_FROM(other, first, next_of_member)
 		if (other != withdrawn && hold_view(other).holder == holder)
 			return other == hold;
 	return false;
 }
 
-static void add_holds(struct json_out *out, const struct subject *subject)
+/* Returns whether they all had room. */
+static bool add_holds(struct json_out *out, const struct subject *subject)
 {
 	bool is_withdrawn =
 		subject->unmet && subject->hold && hold_view(subject->hold).is_provisional;
 	const struct hold *first = subject->member.first_hold;
-	size_t limit, omitted = 0;
+	size_t limit, omitted = subject->member.hold_count;
 
 	json_out_open(out, "holds", '[');
 	limit = buffer_length(out->buffer) + subject->holds_bytes;
 	FOR_EACH_HOLD_FROM(hold, first, next_of_member) {
 		if (buffer_length(out->buffer) > limit)
-			omitted++;
-		else if (is_first_of_its_holder(first, hold, is_withdrawn ? subject->hold : NULL))
+			break;
+		omitted--;
+		if (is_first_of_its_holder(first, hold, is_withdrawn ? subject->hold : NULL))
 			json_out_text(out, NULL, holder_view(hold_view(hold).holder).label);
 	}
 	json_out_close(out, ']');
 	if (omitted)
 		json_out_number(out, "moreHolds", omitted);
+	return !omitted;
 }
 
 static bool is_send_only(const struct subject *subject)
 {
 	if (is_joined(subject))
 		return subject->member.send_only;
-	FOR_EACH_HOLD_FROM(hold, subject->member.first_hold, next_of_member)
+	FOR_EACH_HOLD_FROM(hold, subject->member.first_hold, next_distinct)
 		if (!hold_view(hold).terms->send_only)
 			return false;
 	return subject->member.first_hold;
@@ -118,8 +128,10 @@ static void add_place(struct json_out *out, const struct subject *subject)
 			   subject->interface.partition.index);
 	json_out_number_if(out, "gidIndex", is_joined(subject),
 			   subject->member.attachment.gid_index);
-	if (subject->hold && hold_view(subject->hold).terms->job)
-		json_out_number(out, "index", hold_view(subject->hold).index);
+	if (!subject->job)
+		return;
+	json_out_text(out, "job", subject->job);
+	json_out_number(out, "index", subject->index);
 }
 
 static void add_history(struct json_out *out, const struct member_view *member)
@@ -149,21 +161,36 @@ static void add_expiry(struct json_out *out, const struct hold *first)
 		json_out_number(out, "expiresAt", clock_to_calendar(last) / SECOND);
 }
 
+static void take_job_from(struct subject *subject, const struct hold *hold)
+{
+	struct hold_view view = hold_view(hold);
+
+	if (subject->job || !view.terms->job)
+		return;
+	subject->job = holder_view(view.holder).identity->name;
+	subject->index = view.index;
+}
+
 static void add_subject(struct json_out *out, struct subject *subject)
 {
 	const struct partition *partition = &subject->interface.partition;
+	bool has_all_holds;
 
-	subject->interface = interface_view(subject->member.interface);
+	if (subject->member.interface)
+		subject->interface = interface_view(subject->member.interface);
+	if (subject->hold)
+		take_job_from(subject, subject->hold);
 	json_out_open(out, NULL, '{');
 	add_identity(out, subject);
 	add_attachment(out, subject);
 	json_out_text(out, "membership", membership_name(partition));
 	json_out_flag(out, "sendOnly", is_send_only(subject));
 	json_out_number(out, "generation", subject->member.generation);
-	add_holds(out, subject);
+	has_all_holds = add_holds(out, subject);
 	add_place(out, subject);
 	add_history(out, &subject->member);
-	add_expiry(out, subject->member.first_hold);
+	if (has_all_holds)
+		add_expiry(out, subject->member.first_hold);
 	if (subject->warning)
 		json_out_text(out, "warning", subject->warning);
 	if (subject->unmet)
@@ -178,6 +205,8 @@ void group_json(struct json_out *out, const struct membership *member)
 	subject.hold = subject.member.first_hold;
 	subject.address = subject.hold ? hold_view(subject.hold).address : &subject.member.address;
 	subject.status = subject.member.status;
+	FOR_EACH_HOLD_FROM(hold, subject.hold, next_distinct)
+		take_job_from(&subject, hold);
 	add_subject(out, &subject);
 }
 
@@ -204,4 +233,22 @@ void dropped_hold_json(struct json_out *out, const struct member_view *member)
 					    .address = &member->address,
 					    .status = status,
 					    .unmet = true });
+}
+
+void ended_job_json(struct json_out *out, const struct ended_group *group, const char *job,
+		    unsigned index)
+{
+	struct link_facts link = { 0 };
+
+	memcpy(link.name, group->interface, sizeof(link.name));
+	add_subject(out, &(struct subject){ .member = { .mgid = group->mgid,
+							.space = group->space,
+							.generation = group->generation,
+							.is_job_assigned = group->is_job_assigned },
+					    .interface.link = &link,
+					    .address = &group->address,
+					    .job = job,
+					    .index = index,
+					    .status.state = STATE_LEFT,
+					    .was_joined = group->generation });
 }

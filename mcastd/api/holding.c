@@ -9,18 +9,13 @@ struct holding *holding_begin(struct call *call, const struct task *task, struct
 			      struct terms *terms)
 {
 	struct holding *holding = call_defer(call, task, sizeof(*holding));
-	bool until_exit = false;
 
 	if (!parameter_terms(call, terms) || !parameter_flag(call, "noWait", &holding->no_wait) ||
-	    !parameter_flag(call, "untilExit", &until_exit) ||
+	    !parameter_process(call, who) ||
 	    !parameter_deadline(call, (usec)(DEFAULT_TIMEOUT * (double)SECOND)) ||
 	    !rights_check_caller(call))
 		return NULL;
 	holding->no_wait |= call->oneway;
-	if (until_exit) {
-		who->kind = HOLDER_PROCESS;
-		who->pid = call->caller->pid;
-	}
 	holding->request = request_begin(call->core, who);
 	return holding;
 }
@@ -89,19 +84,23 @@ bool holding_choose(struct call *call, const struct identity *who, const struct 
 {
 	const struct holding *holding = call->state;
 	bool is_both = parameter_is_both(call);
+	struct terms each[2];
+	size_t asked = 0;
 
 	if (terms->mlid && (count > 1 || ranges->count > 1 || is_both))
 		return call_invalid(call, "invalid-argument",
 				    "an MLID is for one group: give only one");
-	for (size_t i = 0; i < count; i++) {
-		struct terms each[2];
-
+	for (size_t i = 0; i < count; i++)
+		asked += ranges[i].count * terms_by_space(terms, is_both, &ranges[i].first, each);
+	if (!rights_check_size(call, asked))
+		return false;
+	for (size_t i = 0; i < count; i++)
 		for (size_t j = 0, spaces = terms_by_space(terms, is_both, &ranges[i].first, each);
 		     j < spaces; j++)
-			if (!add_range(call, &each[j], &ranges[i]))
+			if (!add_range(call, &each[j], &ranges[i]) ||
+			    !rights_check_room(call, who, holding->request, asked))
 				return false;
-	}
-	return rights_check_room(call, who, holding->request);
+	return true;
 }
 
 bool holding_hold(struct call *call)
@@ -118,10 +117,28 @@ bool holding_hold(struct call *call)
 
 bool holding_is_settled(const struct call *call, const struct hold *hold)
 {
-	const struct holding *holding = call->state;
+	struct holding *holding = call->state;
+	enum state state;
 
-	return !hold || holding->no_wait || call_is_late(call) ||
-	       hold_status(hold).state == STATE_JOINED || hold_is_refused(hold);
+	if (!hold || holding->no_wait || call_is_late(call))
+		return true;
+	state = hold_status(hold).state;
+	holding->awaits_attempt |= state == STATE_FAILED;
+	return state == STATE_JOINED || hold_is_refused(hold);
+}
+
+bool holding_has_outcome(struct call *call, bool (*look)(struct call *call))
+{
+	struct holding *holding = call->state;
+
+	if (!request_has_news(holding->request))
+		return false;
+	holding->awaits_attempt = false;
+	if (look(call))
+		return true;
+	if (!holding->awaits_attempt)
+		request_await_news(holding->request);
+	return false;
 }
 
 struct status holding_last_status(const struct call *call, const struct hold *hold)

@@ -8,6 +8,7 @@ struct holding {
 	struct request *request;
 	bool no_wait;
 	bool is_held;
+	bool awaits_attempt; /* at a failed group: its end makes no news if it fails the same way */
 	usec ttl;
 	struct cautions cautions;
 	struct verdict silence; /* for holding_last_status */
@@ -27,6 +28,9 @@ void holding_end(struct call *call);
 
 /* Whether waiting longer for the hold, which may be NULL, is of no use. */
 bool holding_is_settled(const struct call *call, const struct hold *hold);
+
+/* What LOOK says, which is not asked again until there is news of the request's holds. */
+bool holding_has_outcome(struct call *call, bool (*look)(struct call *call));
 
 /* The hold's status when the wait is over, with a reason for one that is merely slow. */
 struct status holding_last_status(const struct call *call, const struct hold *hold);

@@ -1,6 +1,7 @@
 /* Alloc, Lookup and Release: a job's groups are held all together or not at all. */
 #include "mcastd/api/group_json.h"
 #include "mcastd/api/holding.h"
+#include "mcastd/api/job_watch.h"
 #include "mcastd/api/leave.h"
 #include "mcastd/api/methods.h"
 #include "mcastd/api/parameters.h"
@@ -31,13 +32,18 @@ static size_t first_unmet(const struct call *call)
 	return waiting;
 }
 
-static bool is_decided(struct call *call)
+static bool look_for_decision(struct call *call)
 {
 	const struct holding *holding = call->state;
 	size_t unmet = first_unmet(call);
 
 	return unmet == request_pending(holding->request) ||
 	       holding_is_settled(call, request_peek(holding->request, unmet));
+}
+
+static bool is_decided(struct call *call)
+{
+	return holding_has_outcome(call, look_for_decision);
 }
 
 static void commit(struct call *call)
@@ -99,22 +105,6 @@ static bool check_compatible(struct call *call, const struct request *request, c
 			 *interface ? interface : "another interface");
 }
 
-/* Fills in the holder's firm holds by their index, and returns how many places that takes. */
-static size_t index_holds(const struct holder *holder, const struct hold *holds[JOB_GROUPS_MAX])
-{
-	size_t count = 0;
-
-	FOR_EACH_HOLD_FROM(hold, holder ? holder_view(holder).first_hold : NULL, next_of_holder) {
-		struct hold_view view = hold_view(hold);
-
-		if (view.is_provisional)
-			continue;
-		holds[view.index] = hold;
-		count = larger(count, view.index + 1U);
-	}
-	return count;
-}
-
 static bool read_kind(struct call *call, struct terms *terms)
 {
 	const char *kind = "derived";
@@ -156,7 +146,8 @@ void method_alloc(struct call *call)
 		ttl = USUAL_TTL_SECONDS;
 	holding->ttl = ttl * SECOND;
 	/* A renewal covers all of the job's groups, whether or not it repeats their number. */
-	count = (uint32_t)larger(count, index_holds(core_find_holder(call->core, &job), present));
+	count = (uint32_t)larger(count,
+				 job_index_holds(core_find_holder(call->core, &job), present));
 	for (unsigned i = 0; i < count; i++)
 		ranges[i] = (struct range){ job_address(job.uid, job.name, i, terms.job), 1 };
 	if (holding_choose(call, &job, &terms, ranges, count) &&
@@ -165,23 +156,14 @@ void method_alloc(struct call *call)
 		decide(call);
 }
 
-static bool is_process_of(const struct identity *who, const struct identity *job)
-{
-	return who->kind == HOLDER_PROCESS && who->uid == job->uid && who->name &&
-	       !strcmp(who->name, job->name);
-}
-
 /* Adds the groups that the job or one of its processes holds, in order. Returns their number. */
 static size_t list_job(struct call *call, const struct identity *job)
 {
-	const struct holder *found = core_find_holder(call->core, job);
+	const struct holder *found = core_find_job(call->core, job);
 	const struct hold *by_index[JOB_GROUPS_MAX] = { 0 };
 	size_t count = 0;
 
-	FOR_EACH_IN_CORE(holder, holder, call->core)
-		if (!found && is_process_of(holder_view(holder).identity, job))
-			found = holder;
-	index_holds(found, by_index);
+	job_index_holds(found, by_index);
 	for (size_t i = 0; i < JOB_GROUPS_MAX; i++)
 		if (by_index[i]) {
 			hold_json(call_item(call), by_index[i], hold_status(by_index[i]), false,
@@ -240,10 +222,13 @@ void method_release(struct call *call)
 {
 	static const struct task task = { leaves_are_sent, finish_release, NULL };
 	struct release *release = call_defer(call, &task, sizeof(*release));
+	struct identity who;
 
 	if (!parameter_job(call, true, &release->job))
 		return;
 	snprintf(release->name, sizeof(release->name), "%s", release->job.name);
 	release->job.name = release->name;
-	leave_matching(call, &release->job, NULL, NULL, &release->dropped);
+	who = release->job;
+	if (parameter_process(call, &who))
+		leave_matching(call, &who, NULL, NULL, &release->dropped);
 }

@@ -5,13 +5,18 @@
 #include "mcastd/api/parameters.h"
 
 /* Looking a step ahead saves a message for each group of a long request. */
-static bool has_results(struct call *call)
+static bool look_for_results(struct call *call)
 {
 	const struct holding *holding = call->state;
 	size_t last = smaller(request_pending(holding->request), ITEMS_A_STEP) - 1;
 
 	return holding_is_settled(call, request_peek(holding->request, 0)) &&
 	       holding_is_settled(call, request_peek(holding->request, last));
+}
+
+static bool has_results(struct call *call)
+{
+	return holding_has_outcome(call, look_for_results);
 }
 
 static void send_results(struct call *call)

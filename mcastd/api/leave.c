@@ -28,7 +28,7 @@ void method_leave(struct call *call)
 	struct listing *listing = listing_begin(call, &task, true);
 	struct identity who = { .kind = HOLDER_USER };
 
-	if (listing && parameter_uid(call, true, &who.uid))
+	if (listing && parameter_uid(call, true, &who.uid) && parameter_process(call, &who))
 		listing->tells_dropped = leave_matching(call, &who, filter_test, &listing->filter,
 							&listing->dropped);
 }

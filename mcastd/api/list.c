@@ -1,6 +1,7 @@
 #include "mcastd/api/list.h"
 
 #include "mcastd/api/group_json.h"
+#include "mcastd/api/job_watch.h"
 #include "mcastd/api/methods.h"
 #include "mcastd/api/parameters.h"
 #include "mcastd/api/protected.h"
@@ -78,9 +79,9 @@ static void send_news(struct call *call)
 
 	if (cursor_is_overrun(listing->cursor))
 		call_fail(call, "watcher-too-slow",
-			  "more than %d groups were left while this watcher "
-			  "did not read: watch again",
-			  GRAVEYARD_MAX);
+			  "more than %d groups, or groups on more than %d interfaces, were left "
+			  "while this watcher did not read: watch again",
+			  GRAVEYARD_MAX, BURIED_INTERFACES_MAX);
 	else if (send_some(call, listing))
 		call_pause(call);
 }
@@ -101,7 +102,13 @@ void method_watch(struct call *call)
 		protected_watch(call);
 		return;
 	}
-	listing = call_defer(call, &task, sizeof(*listing));
+	if (json_is_string(json_object_get(call->parameters, "job"))) {
+		job_watch(call);
+		return;
+	}
+	listing = listing_begin(call, &task, false);
+	if (!listing)
+		return;
 	listing->cursor = cursor_open(call->core, true);
 	send_some(call, listing);
 	call_pause(call); /* even if empty: it tells the client that it is subscribed */

@@ -150,11 +150,30 @@ static bool read_state(struct call *call, struct filter *filter)
 	return bad_value(call, &cause);
 }
 
+static bool read_job(struct call *call, struct filter *filter)
+{
+	struct identity job;
+
+	if (!find(call, "job"))
+		return true;
+	if (json_is_true(find(call, "protected")))
+		return call_invalid(
+			call, "invalid-argument",
+			"a protected group belongs to no job: give only one of the two");
+	if (!parameter_job(call, false, &job))
+		return false;
+	snprintf(filter->job, sizeof(filter->job), "%s", job.name);
+	filter->job_uid = job.uid;
+	filter->is_of_any_user = !find(call, "uid");
+	return true;
+}
+
 bool parameter_filter(struct call *call, bool needs_groups, struct filter *filter)
 {
 	struct range *ranges = NULL;
 	size_t count = 0;
 	bool is_valid = parameter_terms(call, &filter->terms) && read_state(call, filter) &&
+			read_job(call, filter) &&
 			parameter_ranges(call, needs_groups, &ranges, &count);
 
 	if (is_valid)
@@ -186,4 +205,17 @@ bool parameter_job(struct call *call, bool change, struct identity *job)
 	if (!job_name_check(job->name, &cause))
 		return bad_value(call, &cause);
 	return parameter_uid(call, change, &job->uid);
+}
+
+bool parameter_process(struct call *call, struct identity *who)
+{
+	bool until_exit = false;
+
+	if (!parameter_flag(call, "untilExit", &until_exit))
+		return false;
+	if (until_exit) {
+		who->kind = HOLDER_PROCESS;
+		who->pid = call->caller->pid;
+	}
+	return true;
 }

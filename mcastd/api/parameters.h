@@ -34,3 +34,6 @@ bool parameter_uid(struct call *call, bool change, uint32_t *uid);
 
 /* "job" and "uid". The name lasts only as long as the parameters. */
 bool parameter_job(struct call *call, bool change, struct identity *job);
+
+/* With "untilExit", WHO becomes the calling process. */
+bool parameter_process(struct call *call, struct identity *who);

@@ -165,6 +165,8 @@ void protected_watch(struct call *call)
 	struct stream *stream = call_defer(call, &task, sizeof(*stream));
 
 	stream->cursor = protection_cursor_open(call->core, true);
+	if (!parameter_filter(call, false, &stream->filter))
+		return;
 	send_some(call);
 	call_pause(call);
 }

@@ -42,20 +42,12 @@ bool rights_check_caller(struct call *call)
 			 config->allow_group);
 }
 
-static bool check_processes(struct call *call, const struct identity *who)
+static bool check_processes(struct call *call, const struct identity *who,
+			    const struct request_cost *cost)
 {
-	size_t of_user = 0, of_all = 0;
-
 	if (who->kind != HOLDER_PROCESS || call->caller->is_privileged ||
+	    (cost->processes_of_user < PROCESSES_A_USER && cost->processes < PROCESSES_MAX) ||
 	    core_find_holder(call->core, who))
-		return true;
-	FOR_EACH_IN_CORE(holder, holder, call->core) {
-		const struct identity *other = holder_view(holder).identity;
-
-		of_all += other->kind == HOLDER_PROCESS;
-		of_user += other->kind == HOLDER_PROCESS && other->uid == who->uid;
-	}
-	if (of_user < PROCESSES_A_USER && of_all < PROCESSES_MAX)
 		return true;
 	return call_fail(call, "quota-exceeded",
 			 "at most %d processes of one user, and %d in all, "
@@ -63,18 +55,26 @@ static bool check_processes(struct call *call, const struct identity *who)
 			 PROCESSES_A_USER, PROCESSES_MAX);
 }
 
-bool rights_check_room(struct call *call, const struct identity *who, const struct request *request)
+static size_t limit_for(const struct caller *caller)
+{
+	return caller->is_privileged ? GROUPS_MAX : UNPRIVILEGED_GROUPS_MAX;
+}
+
+bool rights_check_size(struct call *call, size_t asked)
+{
+	return asked <= limit_for(call->caller) ||
+	       call_fail(call, "too-many-groups", "one request may name at most %zu groups",
+			 limit_for(call->caller));
+}
+
+bool rights_check_room(struct call *call, const struct identity *who, struct request *request,
+		       size_t asked)
 {
 	bool privileged = call->caller->is_privileged;
 	size_t quota = privileged ? SIZE_MAX : call->service->setup->config.max_groups_per_user;
-	size_t limit = privileged ? GROUPS_MAX : UNPRIVILEGED_GROUPS_MAX;
-	size_t asked = request_pending(request), present = core_member_count(call->core);
-	struct request_cost cost;
+	size_t limit = limit_for(call->caller), present = core_member_count(call->core);
+	struct request_cost cost = request_cost(request, quota);
 
-	if (asked > limit)
-		return call_fail(call, "too-many-groups", "one request may name at most %zu groups",
-				 limit);
-	cost = request_cost(request, quota);
 	if (cost.new_to_user && cost.held_by_user + cost.new_to_user > quota)
 		return call_fail(call, "quota-exceeded",
 				 "user %u holds %zu group%s and asks for %zu, but may hold %zu "
@@ -85,7 +85,7 @@ bool rights_check_room(struct call *call, const struct identity *who, const stru
 		return call_fail(call, "too-many-groups",
 				 "the daemon has %zu groups, and takes no more than %zu", present,
 				 limit);
-	return check_processes(call, who);
+	return check_processes(call, who, &cost);
 }
 
 bool rights_check_survey(struct call *call)

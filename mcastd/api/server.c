@@ -13,6 +13,9 @@
 
 /* Root's connections are counted apart, so that other users can never lock it out. */
 #define CONNECTIONS_MAX 1024
+
+/* Half as many again are kept for users who have fewer than this. */
+#define CONNECTIONS_ASSURED 4
 #define ACCEPTS_A_TURN 16
 #define ACCEPT_PAUSE (100 * MS)
 
@@ -28,17 +31,15 @@ struct server {
 
 static bool has_room(const struct server *server, const struct caller *caller, struct cause *cause)
 {
-	const struct connection *connection;
-	size_t of_class = 0, of_user = 0;
+	const struct connections *connections = &server->connections;
+	size_t of_class = caller->is_privileged ? connections->privileged : connections->others;
+	size_t of_user = turns_count_of(connections->turns, caller->uid);
+	size_t reserve = of_user < CONNECTIONS_ASSURED ? server->limit / 2 : 0;
 
-	TAILQ_FOREACH(connection, &server->connections.all, entry) {
-		of_class += connection->caller.is_privileged == caller->is_privileged;
-		of_user += connection->caller.uid == caller->uid;
-	}
 	if (!caller->is_privileged && of_user >= server->limit / 2)
 		return fail(cause, "user %u already has %zu connections, the most for one user",
 			    caller->uid, of_user);
-	return of_class < server->limit ||
+	return of_class < server->limit + reserve ||
 	       fail(cause, "the daemon already has %zu connections, the most that it takes",
 		    of_class);
 }
@@ -160,7 +161,6 @@ struct server *server_open(struct loop *loop, struct setup *setup, const char *p
 	server = allocate(1, sizeof(*server));
 	server->loop = loop;
 	server->path = path;
-	server->connections.service = (struct service){ .loop = loop, .setup = setup };
 	server->lock = lock;
 	server->limit = smaller(CONNECTIONS_MAX, descriptors.rlim_cur / 4);
 	if (server->limit < CONNECTIONS_MAX)
@@ -168,19 +168,20 @@ struct server *server_open(struct loop *loop, struct setup *setup, const char *p
 			    (uintmax_t)descriptors.rlim_cur, server->limit / 2);
 	server->source = loop_watch(loop, fd, SD_EVENT_PRIORITY_NORMAL, take_connections, server);
 	sd_event_source_set_io_fd_own(server->source, true);
-	TAILQ_INIT(&server->connections.all);
-	TAILQ_INIT(&server->connections.parked);
-	return server;
+	if (connections_open(&server->connections, loop, setup))
+		return server;
+	fail(cause, "cannot wait for clients: %m");
+	server_close(server);
+	return NULL;
 }
 
 void server_close(struct server *server)
 {
 	if (!server)
 		return;
-	FOR_EACH_SAFE(connection, &server->connections.all, entry)
-		connection_close(connection);
+	connections_close(&server->connections);
 	unlink(server->path);
-	sd_event_source_disable_unref(server->source);
+	loop_unwatch(server->source);
 	close(server->lock);
 	free(server);
 }

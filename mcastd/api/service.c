@@ -87,12 +87,12 @@ static const struct method {
 	void (*run)(struct call *call);
 } methods[] = {
 	{ OWN ".Join", "groups mlid " HOLD, method_join },
-	{ OWN ".Leave", MATCH, method_leave },
-	{ OWN ".List", MATCH " protected state", method_list },
-	{ OWN ".Watch", "protected", method_watch },
+	{ OWN ".Leave", MATCH " untilExit", method_leave },
+	{ OWN ".List", MATCH " protected state job", method_list },
+	{ OWN ".Watch", "protected state job uid", method_watch },
 	{ OWN ".Alloc", "job kind count ttl " HOLD, method_alloc },
 	{ OWN ".Lookup", "job uid", method_lookup },
-	{ OWN ".Release", "job uid", method_release },
+	{ OWN ".Release", "job uid untilExit", method_release },
 	{ OWN ".Ports", "", method_ports },
 	{ OWN ".Reload", "", method_reload },
 	{ OWN ".Status", "", method_status },

@@ -7,8 +7,12 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+/* glob() calls itself for each. */
+#define PATTERN_LEVELS_MAX 32
+
 struct loading {
 	struct reading reading;
+	bool may_wait; /* for the file that is being read */
 	size_t bytes;
 	struct stat *files;
 	size_t file_count;
@@ -38,8 +42,12 @@ static bool read_open_file(struct loading *loading, int fd, const char *path, st
 		return fail(cause, "it is included a second time");
 	if (loading->file_count > CONFIG_FILES_MAX)
 		return fail(cause, "a configuration has at most %d files", CONFIG_FILES_MAX);
+	if (S_ISFIFO(file.st_mode) && !loading->may_wait)
+		return fail(cause,
+			    "it is a pipe, which could keep a reload waiting for ever: use a file");
 	/* Opening did not wait for a named pipe's writer; reading waits for one that is there. */
-	fcntl(fd, F_SETFL, 0);
+	if (loading->may_wait)
+		fcntl(fd, F_SETFL, 0);
 	text = must_have(malloc(room + 1));
 	while ((piece = read(fd, text + length, room + 1 - length)) > 0)
 		length += (size_t)piece;
@@ -75,12 +83,28 @@ static int stop_unless_absent(const char *path, int error)
 	return error != ENOENT && error != ENOTDIR;
 }
 
+static size_t levels_from_wildcard(const char *pattern)
+{
+	size_t levels = 0;
+
+	for (pattern += strcspn(pattern, "*?[\\"); *pattern; pattern++)
+		levels += *pattern == '/';
+	return levels;
+}
+
 /* A pattern may match nothing, but a plain name must exist. */
 static void read_include(struct loading *loading, struct include include)
 {
 	glob_t found;
-	int result = glob(include.pattern, 0, stop_unless_absent, &found);
+	int result;
 
+	if (levels_from_wildcard(include.pattern) > PATTERN_LEVELS_MAX) {
+		reading_error(&loading->reading, include.place,
+			      "a pattern may go at most %d folders deep after its first wildcard",
+			      PATTERN_LEVELS_MAX);
+		return;
+	}
+	result = glob(include.pattern, 0, stop_unless_absent, &found);
 	if (result == GLOB_NOMATCH && !glob_pattern_p(include.pattern, true))
 		read_file(loading, include.pattern, include.place);
 	else if (result && result != GLOB_NOMATCH)
@@ -91,13 +115,14 @@ static void read_include(struct loading *loading, struct include include)
 	globfree(&found);
 }
 
-bool config_load(struct config *config, const char *path, bool may_be_absent)
+bool config_load(struct config *config, const char *path, unsigned flags)
 {
-	struct loading loading = { 0 };
+	struct loading loading = { .may_wait = flags & CONFIG_MAY_WAIT };
 
 	reading_begin(&loading.reading, config);
-	if (!may_be_absent || !access(path, F_OK) || errno != ENOENT)
+	if (!(flags & CONFIG_MAY_BE_ABSENT) || !access(path, F_OK) || errno != ENOENT)
 		read_file(&loading, path, NULL);
+	loading.may_wait = false;
 	for (size_t i = 0;
 	     i < loading.reading.include_count && config->error_count <= CONFIG_ERRORS_MAX; i++)
 		read_include(&loading, loading.reading.includes[i]);

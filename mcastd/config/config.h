@@ -21,6 +21,9 @@ struct section {
 	size_t range_count;
 };
 
+/* Of the main file. Only a daemon that is not serving yet may wait for a pipe. */
+enum { CONFIG_MAY_BE_ABSENT = 1 << 0, CONFIG_MAY_WAIT = 1 << 1 };
+
 struct config {
 	struct settings settings;
 	unsigned max_groups_per_user;
@@ -39,7 +42,7 @@ struct config {
 extern const char *const log_level_names[LOG_LEVEL_COUNT];
 
 /* These return whether there were no errors. Free the configuration either way. */
-bool config_load(struct config *config, const char *path, bool may_be_absent);
+bool config_load(struct config *config, const char *path, unsigned flags);
 
 /* Reads TEXT as the file PATH, but follows no include. */
 bool config_parse(struct config *config, const char *path, const char *text, size_t length);

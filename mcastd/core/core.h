@@ -10,6 +10,7 @@
 
 struct core;
 struct cursor;
+struct follower;
 struct inquiry;
 struct protection;
 struct protection_cursor;
@@ -84,6 +85,9 @@ void core_free(struct core *core);
 /* Call before each event. */
 void core_set_time(struct core *core, usec now);
 
+/* OFFSET leads from that time to the one since 1970. */
+void core_set_calendar(struct core *core, usec offset);
+
 /* Does what is due. Call it after any event, and again at the time that it returns. */
 usec core_run(struct core *core);
 
@@ -152,6 +156,7 @@ struct choice core_choose(const struct core *core, const struct terms *terms);
 
 struct request_cost {
 	size_t held_by_user, new_to_user, new_to_daemon;
+	size_t processes_of_user, processes; /* that hold groups now */
 };
 
 enum request_outcome { REQUEST_HELD, REQUEST_NO_PROCESS, REQUEST_NOT_STORED };
@@ -159,8 +164,8 @@ enum request_outcome { REQUEST_HELD, REQUEST_NO_PROCESS, REQUEST_NOT_STORED };
 struct request *request_begin(struct core *core, const struct identity *who);
 void request_add(struct request *request, const struct terms *terms, const struct range *range);
 
-/* Stops counting past QUOTA, which is SIZE_MAX for a user who has none. */
-struct request_cost request_cost(const struct request *request, size_t quota);
+/* Of what has been added so far. Stops counting past QUOTA: SIZE_MAX for a user who has none. */
+struct request_cost request_cost(struct request *request, size_t quota);
 
 /* A hold of the job's that is of another kind, space or interface, or NULL. */
 const struct hold *request_conflict(const struct request *request);
@@ -169,6 +174,10 @@ enum request_outcome request_hold(struct request *request, struct cause *cause);
 /* The number of groups that are not settled, and the hold of one: NULL if it has been dropped. */
 size_t request_pending(const struct request *request);
 const struct hold *request_peek(const struct request *request, size_t ahead);
+
+/* Whether one of them may have been joined, refused or dropped since request_await_news. */
+bool request_has_news(const struct request *request);
+void request_await_news(struct request *request);
 
 /* The first of them as it would be with no hold. */
 struct member_view request_next_unheld(const struct request *request);
@@ -192,6 +201,8 @@ const struct interface *core_next_interface(const struct core *core, const struc
 const struct membership *core_next_membership(const struct core *core,
 					      const struct membership *after);
 const struct holder *core_next_holder(const struct core *core, const struct holder *after);
+/* The job itself if it holds groups, or else one of its processes. */
+const struct holder *core_find_job(const struct core *core, const struct identity *job);
 const struct holder *core_find_holder(const struct core *core, const struct identity *who);
 
 struct sa_traits port_traits(const struct core *core, uint32_t port_id);
@@ -200,6 +211,7 @@ struct interface_view interface_view(const struct interface *interface);
 struct member_view member_view(const struct membership *member);
 struct hold_view hold_view(const struct hold *hold);
 struct holder_view holder_view(const struct holder *holder);
+struct holder_changes holder_changes(const struct holder *holder);
 
 /* For messages. */
 struct address_text member_title(const struct membership *member);
@@ -220,8 +232,9 @@ bool hold_is_unheard(const struct core *core, const struct hold *hold);
 
 /* Cursors let readers walk the memberships at their own pace, with no copy or queue for each. */
 
-/* A cursor that has yet to hear of this many memberships that are gone is overrun. */
+/* A cursor is overrun if it has yet to hear of more ended memberships, or on more interfaces. */
 #define GRAVEYARD_MAX 20000
+#define BURIED_INTERFACES_MAX 1024
 
 /*
  * A cursor yields each membership that is held. One that follows changes then yields it again
@@ -232,6 +245,17 @@ struct membership *cursor_take(struct cursor *cursor);
 bool cursor_has_more(const struct cursor *cursor);
 bool cursor_is_overrun(const struct cursor *cursor);
 void cursor_close(struct core *core, struct cursor *cursor);
+
+/*
+ * A follower has news when something has happened to the groups of a job. PID names the process
+ * whose holds are preferred to the job's own, and those to another process's.
+ */
+struct follower *follower_open(struct core *core, const struct identity *job, int pid);
+bool follower_has_news(const struct follower *follower);
+
+/* Takes the news, and returns whose holds stand for the job now, or NULL. */
+const struct holder *follower_take(struct core *core, struct follower *follower);
+void follower_close(struct follower *follower);
 
 /* A place on each membership for the log, which has to know what it last said of it. */
 uint16_t *member_log_mark(struct membership *member);

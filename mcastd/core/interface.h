@@ -11,6 +11,9 @@ void interface_set_obstacle(struct core *core, struct interface *interface,
 struct interface *interface_stand_in(struct core *core, const char *name, uint16_t pkey,
 				     const struct verdict *why);
 
+/* Call when some may have been given another reason. */
+void stand_ins_review(struct core *core);
+
 /* Frees those that are neither live nor in use. */
 void interfaces_collect(struct core *core);
 void interfaces_free(struct core *core);

@@ -77,7 +77,10 @@ struct readiness {
 
 /* A network interface on one port in one partition. If either changes, a new one takes over. */
 struct interface {
-	TAILQ_ENTRY(interface) entry;
+	TAILQ_ENTRY(interface) entry; /* only while it is listed */
+	struct stand_in *stand_in;
+	bool is_listed;
+	unsigned buried; /* its memberships in the graveyard */
 	struct link_facts link; /* an index of 0 stands in for an interface that is missing */
 	struct port *port;
 	uint64_t port_guid; /* still known when the port is gone */
@@ -100,10 +103,28 @@ struct interface {
 
 /* Terms that holds share, with the interface that they select. */
 struct selection {
-	TAILQ_ENTRY(selection) entry;
-	struct terms terms;
+	UT_hash_handle hh;
+	struct terms terms; /* the key, so in normal form */
 	struct interface *interface;
 	unsigned users;
+};
+
+/* A reader that wants to hear when something happens to one holder's groups. */
+struct follower {
+	LIST_ENTRY(follower) entry; /* its holder's, or else the core's */
+	struct holder *holder;
+	struct identity who;
+	char name[JOB_NAME_MAX + 1];
+	bool has_news;
+};
+
+LIST_HEAD(follower_list, follower);
+
+/* What a user has, for the quotas. */
+struct account {
+	UT_hash_handle hh;
+	uint32_t uid;
+	size_t holders, processes, groups;
 };
 
 struct holder {
@@ -111,21 +132,33 @@ struct holder {
 	char *label;
 	struct identity identity;
 	struct process process;
+	struct account *account; /* NULL unless its holds are made by requests */
 	usec expires_at;
-	TAILQ_HEAD(, hold) holds;
+	TAILQ_HEAD(hold_list, hold) holds; /* oldest first */
+	size_t hold_count;
+	struct hold_run *drops; /* since it was last stored */
+	size_t drop_count;
+	struct follower_list followers;
 };
 
+/*
+ * A membership's list has its distinct holds first, and then their echoes: holds that differ from
+ * one of those only in their process. So a group of 1,000 ranks is judged as quickly as one of one.
+ */
 struct hold {
 	TAILQ_ENTRY(hold) entry;
-	struct hold *next_of_member;
+	struct hold *next_of_member, *previous_of_member; /* the first one's previous is the last */
 	struct holder *holder;
 	struct selection *selection;
 	struct membership *member;
 	struct address address;
 	uint8_t index; /* among the groups of a job */
 	uint16_t waiters; /* requests that wait for it */
-	bool provisional; /* withdrawn when the last of them gives up */
-	bool doomed; /* about to be dropped, once that is saved */
+	bool provisional : 1; /* withdrawn when the last of them gives up */
+	bool doomed : 1; /* about to be dropped, once that is saved */
+	bool is_stored : 1;
+	bool is_echo : 1;
+	bool may_have_sibling : 1; /* another hold of its holder on its membership */
 };
 
 /* A job's group whose MGID the SA assigns. Only jobs/ writes it, and explains its stages. */
@@ -207,6 +240,7 @@ struct membership {
 	} __attribute__((packed)) placement;
 	bool is_stored : 1, is_written : 1;
 	bool is_gone : 1; /* destroyed; its memory lasts at least until the end of core_run */
+	uint32_t hold_count;
 };
 
 struct core {
@@ -214,6 +248,7 @@ struct core {
 	void *context;
 	struct settings settings;
 	usec now;
+	usec calendar_offset; /* from our clock to the time since 1970 */
 	usec wake_at;
 	uint64_t random;
 	uint32_t last_query, last_query_in_run;
@@ -221,11 +256,16 @@ struct core {
 	bool lost_link_assigned;
 
 	TAILQ_HEAD(, port) ports;
-	TAILQ_HEAD(interface_list, interface) interfaces;
-	TAILQ_HEAD(, selection) selections;
+	TAILQ_HEAD(interface_queue, interface) interfaces;
+	struct stand_in *stand_ins;
+	bool stand_in_has_new_reason;
+	struct selection *selections;
 	TAILQ_HEAD(, assignment) assignments;
 	struct membership *members;
 	struct holder *holders;
+	struct account *accounts;
+	size_t process_count;
+	struct follower_list idle_followers;
 	usec next_expiry;
 	usec abandoned_joins_end_at; /* until then the kernel may go on sending one */
 
@@ -235,7 +275,7 @@ struct core {
 
 	struct membership_queue feed; /* by last change */
 	struct membership_queue graveyard; /* gone, but a watcher has yet to hear of it */
-	size_t graveyard_size;
+	size_t graveyard_size, buried_interfaces;
 	uint64_t last_change;
 	TAILQ_HEAD(, cursor) cursors;
 
@@ -257,8 +297,28 @@ static inline usec core_jitter(struct core *core, usec delay)
 	return delay * 3 / 4 + random_next(&core->random) % (delay / 2 + 1);
 }
 
+/*
+ * Users can name thousands of missing interfaces, so a stand-in stays out of the list that each
+ * turn walks, until it has a line in the stored state or is to be freed.
+ */
+static inline void interface_list(struct core *core, struct interface *interface)
+{
+	if (!interface->is_listed)
+		TAILQ_INSERT_TAIL(&core->interfaces, interface, entry);
+	interface->is_listed = true;
+}
+
+static inline void interface_release(struct core *core, struct interface *interface)
+{
+	if (!--interface->users)
+		interface_list(core, interface);
+}
+
 #define FOR_EACH_HOLD(item, member) \
 	for (struct hold *item = (member)->holds; item; (item) = (item)->next_of_member)
+#define FOR_EACH_DISTINCT_HOLD(item, member) \
+	for (struct hold *item = (member)->holds; (item) && !(item)->is_echo; \
+	     (item) = (item)->next_of_member)
 
 /* Zero for an assigned job group that has no MGID now. */
 static inline const struct gid *member_mgid(const struct membership *member)

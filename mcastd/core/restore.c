@@ -25,7 +25,7 @@ static struct interface *find_place(const struct core *core, const struct stored
 {
 	struct interface *interface;
 
-	TAILQ_FOREACH_REVERSE(interface, &core->interfaces, interface_list, entry)
+	TAILQ_FOREACH_REVERSE(interface, &core->interfaces, interface_queue, entry)
 		if (is_place_of(interface, stored))
 			break;
 	return interface;
@@ -165,11 +165,39 @@ static void follow_holds(struct core *core, const struct stored_membership *stor
 	}
 }
 
+#define ENDINGS (1U << 20)
+
+/* A group's MGIDs end alike on every interface. */
+static uint32_t ending_of(const struct gid *mgid)
+{
+	return (uint32_t)(mgid->bytes[13] << 16 | mgid->bytes[14] << 8 | mgid->bytes[15]) % ENDINGS;
+}
+
+static void list_stand_ins_that_may_inherit(struct core *core,
+					    const struct stored_membership *stored, size_t count)
+{
+	uint8_t *endings = allocate(ENDINGS / 8, 1);
+
+	for (size_t i = 0; i < count; i++) {
+		uint32_t ending = ending_of(&stored[i].mgid);
+
+		endings[ending / 8] |= (uint8_t)(1U << ending % 8);
+	}
+	FOR_EACH_MEMBER(member, core) {
+		uint32_t ending = ending_of(&member->key.mgid);
+
+		if (endings[ending / 8] & 1U << ending % 8)
+			interface_list(core, member->key.interface);
+	}
+	free(endings);
+}
+
 void core_restore(struct core *core, const struct stored_membership *stored, size_t count)
 {
 	bool *is_held = allocate(count, sizeof(*is_held));
 
 	core->abandoned_joins_end_at = count ? core->now + KERNEL_PATIENCE : 0;
+	list_stand_ins_that_may_inherit(core, stored, count);
 	for (size_t i = 0; i < count; i++)
 		is_held[i] = stored[i].port_guid ? restore_where_held(core, &stored[i])
 						 : restore_waiting(core, &stored[i]);
@@ -223,10 +251,12 @@ void core_visit_stored(const struct core *core, stored_visitor *visit, void *con
 	for (size_t i = 0; i < core->unplaced_count; i++)
 		visit(&core->unplaced[i], context);
 	FOR_EACH_MEMBER(member, core) {
-		struct stored_membership stored = member_to_store(core, member);
+		struct stored_membership stored;
 
-		if (member->is_stored)
-			visit(&stored, context);
+		if (!member->is_stored)
+			continue;
+		stored = member_to_store(core, member);
+		visit(&stored, context);
 	}
 	TAILQ_FOREACH(interface, &core->interfaces, entry) {
 		struct stored_membership stored = strays_to_store(interface);

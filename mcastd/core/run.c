@@ -32,7 +32,6 @@ struct core *core_new(const struct core_actions *actions, void *context, uint64_
 	};
 	TAILQ_INIT(&core->ports);
 	TAILQ_INIT(&core->interfaces);
-	TAILQ_INIT(&core->selections);
 	TAILQ_INIT(&core->assignments);
 	TAILQ_INIT(&core->feed);
 	TAILQ_INIT(&core->graveyard);
@@ -55,6 +54,11 @@ void core_free(struct core *core)
 void core_set_time(struct core *core, usec now)
 {
 	core->now = now;
+}
+
+void core_set_calendar(struct core *core, usec offset)
+{
+	core->calendar_offset = offset;
 }
 
 bool core_lost_link_assigned(const struct core *core)

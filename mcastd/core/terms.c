@@ -7,6 +7,20 @@ bool terms_equal(const struct terms *a, const struct terms *b)
 	       a->rate == b->rate && a->mtu == b->mtu && a->mlid == b->mlid && a->job == b->job;
 }
 
+void terms_normalise(struct terms *normal, const struct terms *terms)
+{
+	memset(normal, 0, sizeof(*normal));
+	memcpy(normal->interface, terms->interface, strnlen(terms->interface, IF_NAMESIZE - 1));
+	normal->pkey = terms->pkey;
+	normal->space = terms->space;
+	normal->send_only = terms->send_only;
+	normal->require_full = terms->require_full;
+	normal->rate = terms->rate;
+	normal->mtu = terms->mtu;
+	normal->mlid = terms->mlid;
+	normal->job = terms->job;
+}
+
 bool terms_for_address(const struct terms *given, const struct address *address,
 		       struct terms *terms, struct cause *cause)
 {

@@ -56,6 +56,9 @@ struct settings {
 
 bool terms_equal(const struct terms *a, const struct terms *b);
 
+/* Copies them so that equal terms have equal bytes, as the key of a hash table needs. */
+void terms_normalise(struct terms *normal, const struct terms *terms);
+
 /* The terms for one address: an IP-mapped MGID names its partition. False if they contradict. */
 bool terms_for_address(const struct terms *given, const struct address *address,
 		       struct terms *terms, struct cause *cause);

@@ -74,6 +74,11 @@ const struct holder *core_find_holder(const struct core *core, const struct iden
 	return holder_find(core, who);
 }
 
+const struct holder *core_find_job(const struct core *core, const struct identity *job)
+{
+	return holder_of_job(core, job);
+}
+
 struct interface_view interface_view(const struct interface *interface)
 {
 	return (struct interface_view){
@@ -94,6 +99,7 @@ struct member_view member_view(const struct membership *member)
 	return (struct member_view){
 		.interface = member->key.interface,
 		.first_hold = member->holds,
+		.hold_count = member->hold_count,
 		.key = member->key.mgid,
 		.mgid = *member_mgid(member),
 		.address = member->address,
@@ -114,10 +120,14 @@ struct member_view member_view(const struct membership *member)
 
 struct hold_view hold_view(const struct hold *hold)
 {
+	const struct hold *next = hold->next_of_member;
+
 	return (struct hold_view){
 		.member = hold->member,
 		.holder = hold->holder,
-		.next_of_member = hold->next_of_member,
+		.next_of_member = next,
+		.next_distinct = next && !next->is_echo ? next : NULL,
+		.may_have_sibling = hold->may_have_sibling,
 		.next_of_holder = TAILQ_NEXT(hold, entry),
 		.terms = &hold->selection->terms,
 		.address = &hold->address,
@@ -135,5 +145,6 @@ struct holder_view holder_view(const struct holder *holder)
 		.label = holder->label,
 		.started = holder->process.started,
 		.expires_at = holder->expires_at,
+		.hold_count = holder->hold_count,
 	};
 }

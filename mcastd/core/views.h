@@ -47,6 +47,7 @@ struct attachment {
 struct member_view {
 	const struct interface *interface;
 	const struct hold *first_hold;
+	size_t hold_count;
 	struct gid key; /* the MGID, or the name of an assigned job group */
 	struct gid mgid; /* zero while such a group has none */
 	struct address address; /* as it was first written */
@@ -63,11 +64,13 @@ struct hold_view {
 	const struct membership *member;
 	const struct holder *holder;
 	const struct hold *next_of_member, *next_of_holder;
+	const struct hold *next_distinct; /* skips those that differ only in their process */
 	const struct terms *terms; /* holds with equal terms share them */
 	const struct address *address;
 	unsigned index; /* among the groups of a job */
 	bool is_provisional; /* its request has yet to succeed */
 	bool is_doomed; /* it will be dropped once that is stored */
+	bool may_have_sibling; /* another hold of its holder on its membership */
 };
 
 struct holder_view {
@@ -76,6 +79,14 @@ struct holder_view {
 	const char *label;
 	uint64_t started; /* of its process */
 	usec expires_at;
+	size_t hold_count;
+};
+
+/* What has happened to a holder since it was last stored: the drops, and then the new holds. */
+struct holder_changes {
+	const struct hold_run *drops;
+	size_t drop_count;
+	const struct hold *first_new;
 };
 
 /* What is kept of a membership across a restart of the daemon. */

@@ -43,7 +43,7 @@ struct census_taker {
 
 static void close_netlink(struct census_taker *taker)
 {
-	taker->source = sd_event_source_disable_unref(taker->source);
+	taker->source = loop_unwatch(taker->source);
 	resources_close(taker->resources);
 	taker->resources = NULL;
 }

@@ -362,7 +362,7 @@ void cm_close(struct cm *cm)
 	for (size_t i = 0; i < PARKING_KIND_COUNT; i++) {
 		struct channel *channel = &cm->channels[i];
 
-		sd_event_source_disable_unref(channel->gathering.source);
+		loop_unwatch(channel->gathering.source);
 		if (channel->events)
 			rdma_destroy_event_channel(channel->events);
 	}

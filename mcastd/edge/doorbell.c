@@ -42,7 +42,7 @@ void doorbell_close(struct doorbell *doorbell)
 {
 	if (!doorbell)
 		return;
-	sd_event_source_disable_unref(doorbell->source);
+	loop_unwatch(doorbell->source);
 	if (doorbell->fd >= 0)
 		close(doorbell->fd);
 	free(doorbell->umad_watches);

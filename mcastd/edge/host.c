@@ -109,7 +109,7 @@ static void remove_adapter(struct host *host, struct adapter *adapter)
 	TAILQ_REMOVE(&host->adapters, adapter, entry);
 	FOR_EACH_PORT(port, adapter)
 		sa_line_close(port->sa_line);
-	sd_event_source_disable_unref(adapter->source);
+	loop_unwatch(adapter->source);
 	adapter_close(adapter);
 }
 
@@ -372,7 +372,7 @@ void host_close(struct host *host)
 		return;
 	FOR_EACH_SAFE(adapter, &host->adapters, entry)
 		remove_adapter(host, adapter);
-	sd_event_source_disable_unref(host->link_source);
+	loop_unwatch(host->link_source);
 	links_close(host->links);
 	free(host);
 }

@@ -2,6 +2,8 @@
 
 #include "mcastd/log.h"
 
+#include <fcntl.h>
+#include <limits.h>
 #include <stdio.h>
 #include <systemd/sd-daemon.h>
 #include <unistd.h>
@@ -17,15 +19,22 @@ struct parking {
 	int old_count;
 	char own_names[PARKING_KIND_COUNT][32];
 	usec give_up_at;
+	char marker[PATH_MAX]; /* exists while a channel should be in the store */
 };
 
-struct parking *parking_open(struct loop *loop)
+struct parking *parking_open(struct loop *loop, const char *state_folder)
 {
 	struct parking *parking = allocate(1, sizeof(*parking));
 
 	parking->loop = loop;
 	parking->old_count = sd_listen_fds_with_names(false, &parking->old_names);
 	parking->give_up_at = loop->now + PATIENCE;
+	snprintf(parking->marker, sizeof(parking->marker), "%s/parked", state_folder);
+	if (parking->old_count <= 0 && getenv("NOTIFY_SOCKET") && !unlink(parking->marker))
+		log_warning(
+			"systemd did not hand back the parked rdma_cm channel, so the restart left "
+			"every group for a moment: under SELinux, see 'SELinux' in mcastd(8); "
+			"otherwise the unit needs FileDescriptorStoreMax=");
 	return parking;
 }
 
@@ -33,13 +42,18 @@ void parking_store(struct parking *parking, enum parking_kind kind, int fd)
 {
 	char *name = parking->own_names[kind];
 	char message[96];
+	int result;
 
 	snprintf(name, sizeof(*parking->own_names), "%s%ju", prefixes[kind],
 		 (uintmax_t)parking->loop->now);
-	snprintf(message, sizeof(message), "FDSTORE=1\nFDPOLL=0\nFDNAME=%s", name);
-	if (sd_pid_notify_with_fds(0, false, message, &fd, 1) < 0)
+	snprintf(message, sizeof(message), "FDSTORE=1\nFDNAME=%s", name);
+	result = sd_pid_notify_with_fds(0, false, message, &fd, 1);
+	if (result < 0)
 		log_warning(
 			"cannot park the channel with systemd: a restart will leave every group");
+	/* systemd does not answer, so only the next run can tell whether it took the channel. */
+	if (result > 0 && kind == PARKING_USUAL)
+		close(open(parking->marker, O_WRONLY | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0600));
 }
 
 static void unstore(const char *name)
@@ -74,6 +88,8 @@ static void forget_all_old(struct parking *parking, bool from_store)
 
 void parking_drop_old(struct parking *parking)
 {
+	if (parking->old_count > 0 && !*parking->own_names[PARKING_USUAL])
+		unlink(parking->marker);
 	forget_all_old(parking, true);
 }
 
@@ -82,7 +98,7 @@ void parking_run(struct parking *parking, const struct core *core)
 	if (parking->old_count <= 0)
 		return;
 	if (!core_is_busy(core) || loop_is_due(parking->loop, parking->give_up_at))
-		forget_all_old(parking, true);
+		parking_drop_old(parking);
 	for (int i = 0; core_lost_link_assigned(core) && i < parking->old_count; i++)
 		if (parking->old_names[i] && !is_of_kind(parking->old_names[i], PARKING_USUAL))
 			forget_old(parking, i, true);
@@ -107,5 +123,7 @@ void parking_close(struct parking *parking, bool empty_store)
 	for (size_t i = 0; empty_store && i < PARKING_KIND_COUNT; i++)
 		if (*parking->own_names[i])
 			unstore(parking->own_names[i]);
+	if (empty_store)
+		unlink(parking->marker);
 	free(parking);
 }

@@ -10,7 +10,7 @@
 /* Link-local assigned MGIDs have their own channel, which may have to go early. */
 enum parking_kind { PARKING_USUAL, PARKING_GUARDED, PARKING_KIND_COUNT };
 
-struct parking *parking_open(struct loop *loop);
+struct parking *parking_open(struct loop *loop, const char *state_folder);
 void parking_store(struct parking *parking, enum parking_kind kind, int fd);
 
 /* For a daemon that cannot start: nothing would watch the guarded joins until one can. */

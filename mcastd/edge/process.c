@@ -1,15 +1,28 @@
 #include "mcastd/edge/process.h"
 
+#include <errno.h>
 #include <fcntl.h>
+#include <signal.h>
 #include <stdio.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#define START_TIME_FIELD 22
+#ifndef SYS_pidfd_open
+#define SYS_pidfd_open 434
+#endif
+
+enum { STATE_FIELD = 3, THREADS_FIELD = 20, START_TIME_FIELD = 22 };
+
+/* Where /proc is hidden. Such a hold does not outlive the daemon. */
+#define UNKNOWN_START (UINT64_MAX >> 1)
+
+/* Without pidfd, a process is looked at this often. */
+#define POLL_INTERVAL SECOND
 
 struct watch {
 	struct core *core;
 	struct holder *holder;
+	const struct process *process;
 	sd_event_source *source;
 };
 
@@ -29,18 +42,36 @@ static bool read_file(int pid, const char *name, char *text, size_t size)
 	return length > 0;
 }
 
+static const char *stat_field(const char *line, int wanted)
+{
+	const char *field = strrchr(line, ')'); /* the name, field 2, may hold anything */
+
+	for (int number = 2; field && number < wanted; number++)
+		field = strchr(field + 1, ' ');
+	return field ? field + 1 : "";
+}
+
 /* In clock ticks since boot, or 0. */
 static uint64_t start_time(int pid)
 {
 	char line[1024];
-	const char *field;
 
 	if (!read_file(pid, "stat", line, sizeof(line)))
 		return 0;
-	field = strrchr(line, ')'); /* the name, field 2, may hold anything */
-	for (int number = 2; field && number < START_TIME_FIELD; number++)
-		field = strchr(field + 1, ' ');
-	return field ? strtoull(field, NULL, 10) : 0;
+	return strtoull(stat_field(line, START_TIME_FIELD), NULL, 10);
+}
+
+static bool has_ended(const struct process *process)
+{
+	char line[1024];
+
+	if (process->started == UNKNOWN_START ||
+	    !read_file(process->pid, "stat", line, sizeof(line)))
+		return kill(process->pid, 0) && errno == ESRCH;
+	/* The first thread also is a zombie while the others carry on without it. */
+	return strtoull(stat_field(line, START_TIME_FIELD), NULL, 10) != process->started ||
+	       (*stat_field(line, STATE_FIELD) == 'Z' &&
+		strtol(stat_field(line, THREADS_FIELD), NULL, 10) <= 1);
 }
 
 static usec monotonic_time(uint64_t ticks)
@@ -82,6 +113,20 @@ static int take_exit(sd_event_source *source, int fd, uint32_t events, void *con
 	return 0;
 }
 
+static int look_again(sd_event_source *source, uint64_t due, void *context)
+{
+	const struct watch *watch = context;
+
+	(void)due;
+	if (has_ended(watch->process)) {
+		core_drop_holder(watch->core, watch->holder);
+		return 0;
+	}
+	sd_event_source_set_time(source, clock_read(CLOCK_MONOTONIC) + POLL_INTERVAL);
+	sd_event_source_set_enabled(source, SD_EVENT_ONESHOT);
+	return 0;
+}
+
 bool process_watch(struct loop *loop, struct core *core, struct holder *holder,
 		   struct process *process, struct cause *cause)
 {
@@ -92,17 +137,24 @@ bool process_watch(struct loop *loop, struct core *core, struct holder *holder,
 	if (pid <= 0)
 		return fail(cause, "the calling process is outside the daemon's PID namespace");
 	fd = (int)syscall(SYS_pidfd_open, pid, 0);
-	if (fd < 0)
+	/* Kernels before 5.3 lack the call, and older filters refuse what they do not know. */
+	if (fd < 0 && ((errno != ENOSYS && errno != EPERM) || (kill(pid, 0) && errno == ESRCH)))
 		return fail(cause, "cannot watch process %d: %m", pid);
 	started = start_time(pid);
 	if (process->started && started != process->started) {
-		close(fd);
+		if (fd >= 0)
+			close(fd);
 		return fail(cause, "process %d has ended", pid);
 	}
-	/* Where /proc is hidden the start is unknown: such a hold does not outlive the daemon. */
-	process->started = started ? started : UINT64_MAX >> 1;
+	process->started = started ? started : UNKNOWN_START;
 	watch = process->edge = allocate(1, sizeof(*watch));
-	*watch = (struct watch){ core, holder, NULL };
+	*watch = (struct watch){ core, holder, process, NULL };
+	if (fd < 0) {
+		sd_event_add_time(loop->event, &watch->source, CLOCK_MONOTONIC,
+				  loop->now + POLL_INTERVAL, 0, look_again, watch);
+		must_have(watch->source);
+		return true;
+	}
 	watch->source = loop_watch(loop, fd, SD_EVENT_PRIORITY_NORMAL, take_exit, watch);
 	sd_event_source_set_io_fd_own(watch->source, true);
 	return true;
@@ -113,6 +165,6 @@ void process_unwatch(struct process *process)
 	struct watch *watch = process->edge;
 
 	if (watch)
-		sd_event_source_disable_unref(watch->source);
+		loop_unwatch(watch->source);
 	free(watch);
 }

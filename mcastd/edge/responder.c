@@ -111,7 +111,7 @@ static void close_outdated(struct responder *responder)
 			continue;
 		}
 		TAILQ_REMOVE(&responder->listeners, listener, entry);
-		sd_event_source_disable_unref(listener->source);
+		loop_unwatch(listener->source);
 		endpoint_close(listener->endpoint);
 		free(listener);
 	}

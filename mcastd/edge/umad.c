@@ -105,7 +105,7 @@ void sa_line_close(struct sa_line *line)
 {
 	if (!line)
 		return;
-	sd_event_source_disable_unref(line->replies.source);
+	loop_unwatch(line->replies.source);
 	umad_close_port(line->handle);
 	buffer_clear(&line->outbox);
 	free(line);

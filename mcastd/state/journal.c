@@ -8,6 +8,8 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
+#include <sys/inotify.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #define PIECE (64 << 10)
@@ -25,6 +27,9 @@ struct journal {
 	size_t size, rewritten_size;
 	usec retry_at;
 	int error; /* why it is behind */
+	bool cannot_shrink;
+	int notices; /* inotify, which tells when someone removes the file; or -1 */
+	sd_event_source *notices_source;
 };
 
 static bool write_out(int fd, struct buffer *buffer, size_t *size)
@@ -46,6 +51,12 @@ struct draft {
 	int fd, error;
 };
 
+static void write_piece(struct draft *draft)
+{
+	if (buffer_length(draft->out) > PIECE && !write_out(draft->fd, draft->out, &draft->size))
+		draft->error = errno;
+}
+
 static void add_to_draft(const struct stored_membership *stored, void *context)
 {
 	struct draft *draft = context;
@@ -53,8 +64,7 @@ static void add_to_draft(const struct stored_membership *stored, void *context)
 	if (draft->error)
 		return;
 	saved_write_group(draft->out, stored, false);
-	if (buffer_length(draft->out) > PIECE && !write_out(draft->fd, draft->out, &draft->size))
-		draft->error = errno;
+	write_piece(draft);
 }
 
 static void add_protection(const struct stored_protection *stored, void *out)
@@ -68,13 +78,29 @@ static bool write_all_state(struct journal *journal, int fd, size_t *size)
 
 	saved_write_header(draft.out, journal->boot);
 	FOR_EACH_IN_CORE(holder, holder, journal->core)
-		if (is_runtime(holder_view(holder).identity))
+		if (!draft.error && is_runtime(holder_view(holder).identity)) {
 			saved_write_holder(draft.out, holder, false);
+			write_piece(&draft);
+		}
 	core_visit_protections(journal->core, add_protection, draft.out);
 	core_visit_stored(journal->core, add_to_draft, &draft);
 	*size = draft.size;
 	errno = draft.error;
 	return !draft.error && write_out(fd, draft.out, size);
+}
+
+/* The lock goes with the folder, and taking it makes that again. */
+static void renew_lock(struct journal *journal)
+{
+	char name[PATH_MAX + 8];
+	struct cause unused;
+	int lock;
+
+	snprintf(name, sizeof(name), "%s.lock", journal->path);
+	if (!access(name, F_OK) || (lock = lock_beside(journal->path, &unused)) < 0)
+		return;
+	close(journal->lock);
+	journal->lock = lock;
 }
 
 static bool rewrite(struct journal *journal)
@@ -83,6 +109,7 @@ static bool rewrite(struct journal *journal)
 	size_t size = 0;
 	int fd, error;
 
+	renew_lock(journal);
 	snprintf(draft, sizeof(draft), "%s.new", journal->path);
 	fd = open(draft, O_WRONLY | O_CREAT | O_TRUNC | O_APPEND | O_CLOEXEC | O_NOFOLLOW, 0600);
 	if (fd >= 0 && write_all_state(journal, fd, &size) && !rename(draft, journal->path)) {
@@ -93,6 +120,8 @@ static bool rewrite(struct journal *journal)
 		journal->fd = fd;
 		journal->size = journal->rewritten_size = size;
 		journal->retry_at = 0;
+		journal->cannot_shrink = false;
+		inotify_add_watch(journal->notices, journal->path, IN_ATTRIB | IN_MOVE_SELF);
 		return true;
 	}
 	error = errno;
@@ -143,10 +172,40 @@ static bool is_current(const struct journal *journal)
 	return journal && journal->fd >= 0;
 }
 
+static bool is_in_place(int fd, const char *path)
+{
+	struct stat ours, named;
+
+	return !fstat(fd, &ours) && !stat(path, &named) && ours.st_dev == named.st_dev &&
+	       ours.st_ino == named.st_ino;
+}
+
+/* Appending to a file that someone has removed would succeed, and save nothing. */
+static void notice_removal(struct journal *journal)
+{
+	if (!is_current(journal) || is_in_place(journal->fd, journal->path))
+		return;
+	log_warning("%s was removed or replaced: writing it again", journal->path);
+	close(journal->fd);
+	journal->fd = -1;
+	buffer_clear(&journal->pending);
+}
+
+static int take_notice(sd_event_source *source, int fd, uint32_t events, void *context)
+{
+	char unused[1024];
+
+	(void)source, (void)events;
+	if (read(fd, unused, sizeof(unused)) > 0)
+		notice_removal(context);
+	return 0;
+}
+
 bool journal_save_holder(struct journal *journal, const struct holder *holder, struct cause *cause)
 {
+	notice_removal(journal);
 	if (is_current(journal))
-		saved_write_holder(&journal->pending, holder, false);
+		saved_write_change(&journal->pending, holder);
 	return flush(journal) || fail(cause, "cannot save the change in %s: %m", journal->path);
 }
 
@@ -186,6 +245,19 @@ bool journal_check(struct journal *journal, struct cause *cause)
 	       fail(cause, "cannot write %s (%s)", journal->path, strerror(journal->error));
 }
 
+static void shrink(struct journal *journal)
+{
+	if (rewrite(journal))
+		return;
+	if (!journal->cannot_shrink)
+		log_warning(
+			"cannot rewrite %s: %m; changes are still saved, but the file will grow "
+			"until its folder can be written",
+			journal->path);
+	journal->cannot_shrink = true;
+	journal->rewritten_size = journal->size;
+}
+
 void journal_run(struct journal *journal)
 {
 	/* A rewrite is a long turn, so it waits for a calm moment if it can. */
@@ -193,8 +265,8 @@ void journal_run(struct journal *journal)
 
 	if (!journal_write(journal))
 		loop_is_due(journal->loop, journal->retry_at);
-	else if (journal->size > limit && !rewrite(journal))
-		journal->rewritten_size = journal->size;
+	else if (journal->size > limit)
+		shrink(journal);
 }
 
 static void read_boot_id(char *boot, int size)
@@ -219,8 +291,14 @@ struct journal *journal_open(struct loop *loop, struct core *core, const char *f
 	snprintf(journal->path, sizeof(journal->path), "%s/state", folder);
 	read_boot_id(journal->boot, sizeof(journal->boot));
 	journal->lock = lock_beside(journal->path, cause);
-	if (journal->lock >= 0 && restore(core, journal->path, journal->boot, cause))
+	if (journal->lock >= 0 && restore(core, journal->path, journal->boot, cause)) {
+		journal->notices = inotify_init1(IN_NONBLOCK | IN_CLOEXEC);
+		if (journal->notices >= 0)
+			journal->notices_source =
+				loop_watch(loop, journal->notices, SD_EVENT_PRIORITY_NORMAL,
+					   take_notice, journal);
 		return journal;
+	}
 	if (journal->lock >= 0)
 		close(journal->lock);
 	free(journal);
@@ -233,8 +311,12 @@ void journal_close(struct journal *journal, bool forget_all)
 		return;
 	if (forget_all)
 		unlink(journal->path);
-	else
-		flush(journal);
+	else if (flush(journal)) /* so that it has no change lines, which release 0.1.0 cannot read
+				  */
+		rewrite(journal);
+	loop_unwatch(journal->notices_source);
+	if (journal->notices >= 0)
+		close(journal->notices);
 	if (journal->fd >= 0)
 		close(journal->fd);
 	close(journal->lock);

@@ -1,5 +1,7 @@
 #include "mcastd/state/saved.h"
 
+#define HOLDS_MAX ((size_t)2 * GROUPS_MAX)
+
 static bool read_header(json_t *record, struct saved *saved, struct cause *cause)
 {
 	const char *format, *boot;
@@ -59,7 +61,7 @@ static bool read_runs(json_t *holds, struct saved_holder *holder, struct cause *
 					 &run.range, cause))
 				return false;
 			total += run.range.count;
-			if (total > (size_t)2 * GROUPS_MAX)
+			if (total > HOLDS_MAX)
 				return fail(cause, "a holder has too many groups");
 			holder->runs = grow(holder->runs, holder->run_count, sizeof(run));
 			holder->runs[holder->run_count++] = run;
@@ -97,6 +99,7 @@ static bool read_identity(json_t *record, struct saved_holder *holder, struct ca
 
 static void holder_free(struct saved_holder *holder)
 {
+	saved_holder_settle(holder);
 	free(holder->key);
 	free(holder->name);
 	free(holder->runs);
@@ -122,6 +125,36 @@ static bool read_holder(json_t *record, struct saved *saved, struct cause *cause
 		HASH_ADD_KEYPTR(hh, saved->holders, holder->key, strlen(holder->key), holder);
 	else
 		holder_free(holder);
+	return valid;
+}
+
+static bool apply_change(struct saved *saved, struct saved_holder *added,
+			 const struct saved_holder *dropped, struct cause *cause)
+{
+	struct saved_holder *holder;
+
+	HASH_FIND_STR(saved->holders, added->key, holder);
+	if (!holder || holder->name)
+		return fail(cause, "it changes a holder that is not known");
+	if (saved_holder_changed_size(holder) > HOLDS_MAX)
+		return fail(cause, "a holder has too many groups");
+	for (size_t i = 0; i < dropped->run_count; i++)
+		saved_holder_change(holder, &dropped->runs[i], true);
+	for (size_t i = 0; i < added->run_count; i++)
+		saved_holder_change(holder, &added->runs[i], false);
+	return true;
+}
+
+static bool read_change(json_t *record, struct saved *saved, struct cause *cause)
+{
+	struct saved_holder *added = allocate(1, sizeof(*added)), dropped = { 0 };
+	bool valid = read_identity(record, added, cause) &&
+		     read_runs(json_object_get(record, "add"), added, cause) &&
+		     read_runs(json_object_get(record, "drop"), &dropped, cause) &&
+		     apply_change(saved, added, &dropped, cause);
+
+	free(dropped.runs);
+	holder_free(added);
 	return valid;
 }
 
@@ -191,6 +224,8 @@ static bool read_line(const char *line, size_t length, bool is_first, struct sav
 		return fail(cause, line[length - 1] == '\n' ? "it is not JSON" : "it is cut short");
 	if (is_first)
 		valid = read_header(record, saved, cause);
+	else if (json_is_array(json_object_get(record, "add")))
+		valid = read_change(record, saved, cause);
 	else if (json_object_get(record, "holder"))
 		valid = read_holder(record, saved, cause);
 	else if (json_object_get(record, "protected"))
@@ -220,6 +255,8 @@ bool saved_read(FILE *file, struct saved *saved, struct cause *cause)
 			break;
 	}
 	free(line);
+	for (struct saved_holder *holder = saved->holders; holder; holder = holder->hh.next)
+		saved_holder_settle(holder);
 	if (intact && (ferror(file) || !number))
 		return fail(cause, ferror(file) ? "it cannot be read" : "it is empty");
 	return intact;

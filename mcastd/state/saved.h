@@ -18,6 +18,7 @@ struct saved_holder {
 	usec expires_at;
 	struct hold_run *runs;
 	size_t run_count;
+	struct saved_hold *holds; /* instead of the runs, while changes are applied */
 };
 
 struct saved_group {
@@ -53,6 +54,14 @@ void saved_write_holder(struct buffer *out, const struct holder *holder, bool is
 void saved_write_group(struct buffer *out, const struct stored_membership *stored, bool is_gone);
 void saved_write_protection(struct buffer *out, const struct stored_protection *stored,
 			    bool is_gone);
+
+/* What has happened to a holder since it was stored, or all of a small one. */
+void saved_write_change(struct buffer *out, const struct holder *holder);
+
+/* Runs come and go in any order; saved_holder_settle then gives the holder its runs back. */
+void saved_holder_change(struct saved_holder *holder, const struct hold_run *run, bool is_drop);
+size_t saved_holder_changed_size(const struct saved_holder *holder);
+void saved_holder_settle(struct saved_holder *holder);
 
 /* One such line, into SAVED. */
 bool saved_read_protection(json_t *record, struct saved *saved, struct cause *cause);

@@ -34,22 +34,53 @@ static bool extends(const struct hold_view *first, const struct range *range,
 	       range->count < RANGE_MAX && !address_compare(next.address, &expected);
 }
 
-static json_t *pack_terms(const struct terms *terms, unsigned index)
+/* A list of entries, each with its terms and the groups that share them. */
+struct entries {
+	struct json_out *out;
+	const struct terms *terms; /* of the one that is open */
+};
+
+static void open_entry(struct json_out *out, const struct terms *terms, unsigned index)
 {
-	return json_pack("{s:s, s:i, s:s?, s:b, s:b, s:s, s:s, s:s?, s:i, s:o*, s:[]}", "interface",
-			 terms->interface, "pkey", terms->pkey, "space",
-			 terms->space ? space_name(terms->space) : NULL, "sendOnly",
-			 terms->send_only, "requireFull", terms->require_full, "rate",
-			 rate_format(terms->rate).text, "mtu", mtu_format(terms->mtu).text, "kind",
-			 terms->job ? job_kind_name(terms->job) : NULL, "index", index, "mlid",
-			 terms->mlid ? json_sprintf("0x%04x", terms->mlid) : NULL, "groups");
+	json_out_open(out, NULL, '{');
+	json_out_string(out, "interface", terms->interface);
+	json_out_number(out, "pkey", terms->pkey);
+	json_out_text(out, "space", terms->space ? space_name(terms->space) : NULL);
+	json_out_flag(out, "sendOnly", terms->send_only);
+	json_out_flag(out, "requireFull", terms->require_full);
+	json_out_text(out, "rate", rate_format(terms->rate).text);
+	json_out_text(out, "mtu", mtu_format(terms->mtu).text);
+	json_out_text(out, "kind", terms->job ? job_kind_name(terms->job) : NULL);
+	json_out_number(out, "index", index);
+	if (terms->mlid)
+		json_out_hex(out, "mlid", terms->mlid, 4);
+	json_out_open(out, "groups", '[');
 }
 
-static json_t *pack_holds(const struct hold *first)
+static void close_entry(const struct entries *entries)
 {
-	json_t *holds = json_array(), *groups = NULL;
-	const struct terms *terms = NULL;
+	if (!entries->terms)
+		return;
+	json_out_close(entries->out, ']');
+	json_out_close(entries->out, '}');
+}
 
+static void add_range(struct entries *entries, const struct terms *terms, unsigned index,
+		      const struct range *range)
+{
+	if (!entries->terms || terms->job || !terms_equal(terms, entries->terms)) {
+		close_entry(entries);
+		open_entry(entries->out, terms, index);
+		entries->terms = terms;
+	}
+	json_out_text(entries->out, NULL, range_format(range).text);
+}
+
+static void add_holds(struct json_out *out, const char *key, const struct hold *first)
+{
+	struct entries entries = { .out = out };
+
+	json_out_open(out, key, '[');
 	for (const struct hold *next = first; next;) {
 		struct hold_view hold = hold_view(next);
 		struct range range = { *hold.address, 1 };
@@ -59,28 +90,67 @@ static json_t *pack_holds(const struct hold *first)
 			continue;
 		for (; next && extends(&hold, &range, next); next = hold_view(next).next_of_holder)
 			range.count++;
-		if (!terms || hold.terms != terms || terms->job) {
-			json_t *entry = pack_terms(hold.terms, hold.index);
-
-			terms = hold.terms;
-			groups = json_object_get(entry, "groups");
-			json_array_append_new(holds, entry);
-		}
-		json_array_append_new(groups, json_string(range_format(&range).text));
+		add_range(&entries, hold.terms, hold.index, &range);
 	}
-	return holds;
+	close_entry(&entries);
+	json_out_close(out, ']');
+}
+
+static void add_drops(struct json_out *out, const struct holder_changes *changes)
+{
+	struct entries entries = { .out = out };
+
+	json_out_open(out, "drop", '[');
+	for (size_t i = 0; i < changes->drop_count; i++)
+		add_range(&entries, &changes->drops[i].terms, 0, &changes->drops[i].range);
+	close_entry(&entries);
+	json_out_close(out, ']');
+}
+
+static void open_holder(struct json_out *line, const struct holder_view *view)
+{
+	const struct identity *who = view->identity;
+
+	json_out_open(line, NULL, '{');
+	json_out_text(line, "holder", kind_names[who->kind]);
+	json_out_number(line, "uid", who->uid);
+	json_out_number(line, "pid", (uint64_t)who->pid);
+	json_out_text(line, "job", who->name);
+	json_out_number(line, "started", view->started);
+	json_out_number(line, "expires", view->expires_at == NEVER ? 0 : view->expires_at);
+}
+
+static void end_line(struct json_out *line)
+{
+	json_out_close(line, '}');
+	buffer_add_text(line->buffer, "\n");
 }
 
 void saved_write_holder(struct buffer *out, const struct holder *holder, bool is_gone)
 {
 	struct holder_view view = holder_view(holder);
-	const struct identity *who = view.identity;
+	struct json_out line = { .buffer = out };
 
-	add_line(out, json_pack("{s:s, s:I, s:i, s:s?, s:I, s:I, s:o}", "holder",
-				kind_names[who->kind], "uid", (json_int_t)who->uid, "pid", who->pid,
-				"job", who->name, "started", (json_int_t)view.started, "expires",
-				(json_int_t)(view.expires_at == NEVER ? 0 : view.expires_at),
-				"holds", pack_holds(is_gone ? NULL : view.first_hold)));
+	open_holder(&line, &view);
+	add_holds(&line, "holds", is_gone ? NULL : view.first_hold);
+	end_line(&line);
+}
+
+void saved_write_change(struct buffer *out, const struct holder *holder)
+{
+	struct holder_changes changes = holder_changes(holder);
+	struct holder_view view = holder_view(holder);
+	struct json_out line = { .buffer = out };
+
+	if (view.hold_count <= JOB_GROUPS_MAX || view.identity->name ||
+	    changes.first_new == view.first_hold) {
+		saved_write_holder(out, holder, false);
+		return;
+	}
+	open_holder(&line, &view);
+	add_drops(&line, &changes);
+	add_holds(&line, "add", changes.first_new);
+	end_line(&line);
 }
 
 static void add_if(struct json_out *out, const char *key, bool flag)
@@ -119,6 +189,5 @@ void saved_write_group(struct buffer *out, const struct stored_membership *store
 	add_if(&line, "gone", is_gone);
 	if (!is_gone)
 		add_details(&line, stored);
-	json_out_close(&line, '}');
-	buffer_add_text(out, "\n");
+	end_line(&line);
 }

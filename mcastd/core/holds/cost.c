@@ -1,29 +1,7 @@
 /* What a request would add to its user's groups, and to the daemon's. */
 #include "mcastd/core/holds/holds.h"
 #include "mcastd/core/holds/request.h"
-
-/* The first of the user's holds on a group stands for it, so that 128 ranks count once. */
-static const struct hold *first_hold_of(const struct membership *member, uint32_t uid)
-{
-	if (member)
-		FOR_EACH_HOLD(hold, member)
-			if (is_runtime(&hold->holder->identity) &&
-			    hold->holder->identity.uid == uid)
-				return hold;
-	return NULL;
-}
-
-static size_t count_held(const struct core *core, uint32_t uid)
-{
-	const struct hold *hold;
-	size_t count = 0;
-
-	FOR_EACH_HOLDER(holder, core)
-		if (is_runtime(&holder->identity) && holder->identity.uid == uid)
-			TAILQ_FOREACH(hold, &holder->holds, entry)
-				count += first_hold_of(hold->member, uid) == hold;
-	return count;
-}
+#include "mcastd/core/holds/roll.h"
 
 struct named_group {
 	UT_hash_handle hh;
@@ -46,37 +24,40 @@ static bool is_first_mention(struct named_group **named, const struct selection 
 	return true;
 }
 
-static void forget_named(struct named_group *named)
+void request_forget_cost(struct request *request)
 {
-	struct named_group *entry = named, *next;
+	struct named_group *entry = request->named, *next;
 
-	HASH_CLEAR(hh, named);
+	HASH_CLEAR(hh, request->named);
 	for (; entry; entry = next) {
 		next = entry->hh.next;
 		free(entry);
 	}
 }
 
-struct request_cost request_cost(const struct request *request, size_t quota)
+static void count_next(struct request *request, bool has_quota)
 {
-	const struct core *core = request->core;
-	bool has_quota = quota != SIZE_MAX;
-	struct request_cost cost = { .held_by_user =
-					     has_quota ? count_held(core, request->who.uid) : 0 };
-	struct named_group *named = NULL;
+	struct address address = request_address(request, request->counted);
+	const struct selection *selection = request->parts[request->counted.part].selection;
+	const struct membership *member = selection_member(request->core, selection, &address);
 
-	for (struct place at = { 0 }; at.part < request->part_count && cost.new_to_user <= quota;
-	     request_advance(request, &at)) {
-		struct address address = request_address(request, at);
-		const struct selection *selection = request->parts[at.part].selection;
-		const struct membership *member = selection_member(core, selection, &address);
+	request_advance(request, &request->counted);
+	if (roll_has_user(member, request->follower.who.uid) ||
+	    (has_quota && !is_first_mention(&request->named, selection, &address)))
+		return;
+	request->cost.new_to_daemon += !member;
+	request->cost.new_to_user++;
+}
 
-		if (first_hold_of(member, request->who.uid) ||
-		    (has_quota && !is_first_mention(&named, selection, &address)))
-			continue;
-		cost.new_to_daemon += !member;
-		cost.new_to_user++;
-	}
-	forget_named(named);
-	return cost;
+struct request_cost request_cost(struct request *request, size_t quota)
+{
+	const struct account *account = account_find(request->core, request->follower.who.uid);
+	struct request_cost *cost = &request->cost;
+
+	cost->held_by_user = account ? account->groups : 0;
+	cost->processes_of_user = account ? account->processes : 0;
+	cost->processes = request->core->process_count;
+	while (request->counted.part < request->part_count && cost->new_to_user <= quota)
+		count_next(request, quota != SIZE_MAX);
+	return *cost;
 }

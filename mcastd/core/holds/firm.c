@@ -38,6 +38,7 @@ void core_hold(struct core *core, const struct identity *who, const struct hold_
 		struct hold *hold = hold_get(core, holder, selection, &address, run->index);
 
 		hold->provisional = hold->doomed = false;
+		hold->is_stored = true; /* it is restored, or is never stored */
 	}
 	selection_release(core, selection);
 }
@@ -60,8 +61,11 @@ bool core_drop_holds(struct core *core, const struct identity *who, member_test 
 		return true;
 	doom(holder, matches, context);
 	TAILQ_FOREACH(hold, &holder->holds, entry)
-		*dropped += hold->doomed;
-	if (*dropped && !core->actions->store_holder(core->context, holder, cause)) {
+		if (hold->doomed) {
+			holder_note_drop(hold);
+			++*dropped;
+		}
+	if (*dropped && !holder_store(core, holder, cause)) {
 		TAILQ_FOREACH(hold, &holder->holds, entry)
 			hold->doomed = false;
 		return false;
@@ -90,5 +94,6 @@ bool core_restore_holder(struct core *core, const struct identity *who, uint64_t
 	holder_expire_at(core, holder, expires_at);
 	for (size_t i = 0; i < count; i++)
 		core_hold(core, who, &runs[i]);
-	return true;
+	holder_tidy(core, holder);
+	return count;
 }

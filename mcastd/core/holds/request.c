@@ -1,7 +1,9 @@
 #include "mcastd/core/holds/request.h"
 
 #include "mcastd/core/holds/holds.h"
+#include "mcastd/core/holds/roll.h"
 #include "mcastd/core/jobs/assigned.h"
+#include "mcastd/core/member/feed.h"
 #include "mcastd/core/member/want.h"
 #include "mcastd/core/places.h"
 #include "mcastd/core/query.h"
@@ -14,10 +16,10 @@ struct request *request_begin(struct core *core, const struct identity *who)
 	struct request *request = allocate(1, sizeof(*request));
 
 	request->core = core;
-	request->who = *who;
+	request->follower.who = *who;
 	if (who->name) {
-		snprintf(request->name, sizeof(request->name), "%s", who->name);
-		request->who.name = request->name;
+		snprintf(request->follower.name, sizeof(request->follower.name), "%s", who->name);
+		request->follower.who.name = request->follower.name;
 	}
 	return request;
 }
@@ -37,7 +39,7 @@ static bool is_same_kind(enum job_kind a, enum job_kind b)
 
 const struct hold *request_conflict(const struct request *request)
 {
-	const struct holder *holder = holder_find(request->core, &request->who);
+	const struct holder *holder = holder_find(request->core, &request->follower.who);
 	const struct hold *hold = holder ? TAILQ_FIRST(&holder->holds) : NULL;
 	const struct selection *had = hold ? hold->selection : NULL;
 	const struct selection *asked = request->parts[0].selection;
@@ -58,25 +60,29 @@ static void hurry(struct core *core, struct membership *member)
 enum request_outcome request_hold(struct request *request, struct cause *cause)
 {
 	struct core *core = request->core;
-	struct holder *holder = holder_get(core, &request->who);
+	struct holder *holder = holder_get(core, &request->follower.who);
 
 	if (!holder_watch(core, holder, cause)) {
 		holder_tidy(core, holder);
 		return REQUEST_NO_PROCESS;
 	}
+	request_forget_cost(request);
+	request->follower.holder = holder;
+	request->follower.has_news = true;
+	LIST_INSERT_HEAD(&holder->followers, &request->follower, entry);
 	for (struct place at = { 0 }; at.part < request->part_count;
 	     request_advance(request, &at)) {
 		struct address address = request_address(request, at);
-		struct hold *hold = hold_get(core, holder, request->parts[at.part].selection,
-					     &address, request->who.name ? (unsigned)at.part : 0);
+		struct hold *hold =
+			hold_get(core, holder, request->parts[at.part].selection, &address,
+				 request->follower.who.name ? (unsigned)at.part : 0);
 
 		hold->waiters++;
 		if (hold->member->shown_reason)
 			hurry(core, hold->member);
 	}
 	request->has_holds = true;
-	return core->actions->store_holder(core->context, holder, cause) ? REQUEST_HELD
-									 : REQUEST_NOT_STORED;
+	return holder_store(core, holder, cause) ? REQUEST_HELD : REQUEST_NOT_STORED;
 }
 
 size_t request_pending(const struct request *request)
@@ -84,34 +90,37 @@ size_t request_pending(const struct request *request)
 	return request->pending;
 }
 
-static bool is_requester(const struct request *request, const struct identity *who)
+/* Its holder may have been dropped, and even made again, while it waited. */
+static struct holder *holder_of(const struct request *request)
 {
-	return who->kind == request->who.kind && who->uid == request->who.uid &&
-	       who->pid == request->who.pid && !strcmp(who->name ? who->name : "", request->name);
+	const struct follower *follower = &request->follower;
+
+	return follower->holder ? follower->holder : holder_find(request->core, &follower->who);
 }
 
 static struct hold *find_hold(const struct request *request, size_t ahead)
 {
-	const struct selection *selection;
-	const struct membership *member;
 	struct place at = request->next;
 	struct address address;
 
-	/* A job has one group in each part, and all are looked at in each turn. */
-	if (request->pending == request->part_count - at.part)
+	if (request->pending == request->part_count - at.part) /* as a job has, one in each part */
 		at.part += ahead;
 	else
 		while (ahead--)
 			request_advance(request, &at);
 	address = request_address(request, at);
-	selection = request->parts[at.part].selection;
-	member = selection_member(request->core, selection, &address);
-	if (member)
-		FOR_EACH_HOLD(hold, member)
-			if (hold->selection == selection &&
-			    is_requester(request, &hold->holder->identity))
-				return hold;
-	return NULL;
+	return hold_find(request->core, holder_of(request), request->parts[at.part].selection,
+			 &address);
+}
+
+bool request_has_news(const struct request *request)
+{
+	return request->follower.has_news || !request->follower.holder;
+}
+
+void request_await_news(struct request *request)
+{
+	request->follower.has_news = false;
 }
 
 const struct hold *request_peek(const struct request *request, size_t ahead)
@@ -135,15 +144,24 @@ struct member_view request_next_unheld(const struct request *request)
 	};
 }
 
-static void drop_replaced(struct request *request, const struct hold *kept)
+static void withdraw(struct core *core, struct hold *hold)
 {
-	for (struct hold *hold = kept->member->holds, *next; hold; hold = next) {
-		next = hold->next_of_member;
-		if (hold != kept && hold->holder == kept->holder && !hold->waiters) {
-			hold_drop(request->core, hold);
-			request->is_unstored = true;
-		}
-	}
+	holder_note_drop(hold);
+	hold_drop(core, hold);
+}
+
+static bool is_replaced(const struct hold *hold, const void *kept)
+{
+	return hold != kept && !hold->waiters;
+}
+
+static void drop_replaced(struct core *core, const struct hold *kept)
+{
+	struct hold *hold;
+
+	while (kept->may_have_sibling &&
+	       (hold = roll_search(kept->member, kept->holder, is_replaced, kept)))
+		withdraw(core, hold);
 }
 
 void request_settle_next(struct request *request, bool keep)
@@ -152,23 +170,23 @@ void request_settle_next(struct request *request, bool keep)
 
 	request_advance(request, &request->next);
 	request->pending--;
+	request->follower.has_news = true;
 	if (!hold)
 		return;
 	if (hold->waiters)
 		hold->waiters--;
 	if (keep) {
 		hold->provisional = false;
-		drop_replaced(request, hold);
+		drop_replaced(request->core, hold);
 	} else if (hold->provisional && !hold->waiters) {
-		hold_drop(request->core, hold);
-		request->is_unstored = true;
+		withdraw(request->core, hold);
 	}
 }
 
 bool request_commit(struct request *request, usec expires_at, struct cause *cause)
 {
 	struct core *core = request->core;
-	struct holder *holder = holder_find(core, &request->who);
+	struct holder *holder = holder_of(request);
 	bool *was_provisional = allocate(request->pending, sizeof(*was_provisional));
 	usec old_expiry = holder->expires_at;
 	bool is_stored;
@@ -180,12 +198,13 @@ bool request_commit(struct request *request, usec expires_at, struct cause *caus
 		hold->provisional = false;
 	}
 	holder_expire_at(core, holder, expires_at);
-	is_stored = core->actions->store_holder(core->context, holder, cause);
+	is_stored = holder_store(core, holder, cause);
 	if (!is_stored) {
 		holder_expire_at(core, holder, old_expiry);
 		for (size_t i = request->pending; i-- > 0;)
 			find_hold(request, i)->provisional = was_provisional[i];
 	}
+	feed_tell_followers(holder);
 	free(was_provisional);
 	return is_stored;
 }
@@ -198,9 +217,12 @@ void request_end(struct request *request)
 
 	while (request->has_holds && request->pending)
 		request_settle_next(request, false);
-	holder = request->has_holds ? holder_find(core, &request->who) : NULL;
-	if (holder && request->is_unstored)
-		core->actions->store_holder(core->context, holder, &logged);
+	holder = request->has_holds ? holder_of(request) : NULL;
+	if (request->has_holds)
+		LIST_REMOVE(&request->follower, entry);
+	if (holder && holder->drop_count)
+		holder_store(core, holder, &logged);
+	request_forget_cost(request);
 	holder_tidy(core, holder);
 	for (size_t i = 0; i < request->part_count; i++)
 		selection_release(core, request->parts[i].selection);

@@ -16,14 +16,18 @@ struct place {
 
 struct request {
 	struct core *core;
-	struct identity who;
-	char name[JOB_NAME_MAX + 1];
+	struct follower follower; /* names the requester, and is in a list once there are holds */
 	struct part *parts;
 	size_t part_count, pending;
 	struct place next; /* the holds from here on are still waited for */
 	bool has_holds;
-	bool is_unstored; /* holds were dropped since the holder was stored */
+
+	struct request_cost cost;
+	struct place counted; /* the groups before this one are in the cost */
+	struct named_group *named;
 };
+
+void request_forget_cost(struct request *request);
 
 static inline struct address request_address(const struct request *request, struct place at)
 {

@@ -40,7 +40,8 @@ static void take_assigned(struct core *core, struct assignment *assignment,
 			mgid_is_link_assigned(&record->mgid) ? ANSWER_NO : ANSWER_YES;
 		assignment->record.mgid = record->mgid;
 		assignment->record.mlid = record->mlid;
-		assignment->record.birth = larger(core->now, assignment->record.birth + 1);
+		assignment->record.birth = /* by the calendar, which a reboot does not set back */
+			larger(core->now + core->calendar_offset, assignment->record.birth + 1);
 		stage_lend(core, assignment);
 		member_change(core, assignment->member, EVENT_MAY_BE_LISTED);
 		if (mgid_is_link_assigned(&record->mgid)) /* no other request was given it */

@@ -91,7 +91,15 @@ static void unlist(struct core *core, struct membership *member)
 	TAILQ_REMOVE(&core->feed, member, feed_entry);
 }
 
-void feed_touch(struct core *core, struct membership *member)
+void feed_tell_followers(const struct holder *holder)
+{
+	struct follower *follower;
+
+	LIST_FOREACH(follower, &holder->followers, entry)
+		follower->has_news = true;
+}
+
+void feed_touch_holds(struct core *core, struct membership *member)
 {
 	struct cursor *cursor;
 
@@ -103,6 +111,13 @@ void feed_touch(struct core *core, struct membership *member)
 			point_at(cursor, member);
 }
 
+void feed_touch(struct core *core, struct membership *member)
+{
+	feed_touch_holds(core, member);
+	FOR_EACH_HOLD(hold, member)
+		feed_tell_followers(hold->holder);
+}
+
 void feed_skip(struct core *core, struct membership *member)
 {
 	step_over(core, member, false);
@@ -112,6 +127,7 @@ void feed_retire(struct core *core, struct membership *member)
 {
 	TAILQ_INSERT_TAIL(&core->graveyard, member, entry);
 	core->graveyard_size++;
+	core->buried_interfaces += !member->key.interface->buried++;
 }
 
 static struct cursor *slowest_watcher(const struct core *core)
@@ -131,7 +147,8 @@ void feed_bury(struct core *core)
 
 	FOR_EACH_SAFE(member, &core->graveyard, entry) {
 		while (slowest && slowest->next->change <= member->change) {
-			if (core->graveyard_size <= GRAVEYARD_MAX)
+			if (core->graveyard_size <= GRAVEYARD_MAX &&
+			    core->buried_interfaces <= BURIED_INTERFACES_MAX)
 				return;
 			slowest->overrun = true;
 			point_at(slowest, NULL);
@@ -140,7 +157,8 @@ void feed_bury(struct core *core)
 		unlist(core, member);
 		TAILQ_REMOVE(&core->graveyard, member, entry);
 		core->graveyard_size--;
-		member->key.interface->users--;
+		core->buried_interfaces -= !--member->key.interface->buried;
+		interface_release(core, member->key.interface);
 		free(member);
 	}
 }

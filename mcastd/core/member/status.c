@@ -61,7 +61,7 @@ struct status member_status(const struct membership *member)
 		return lost_status;
 	if (interface->obstacle.reason)
 		return status_for(interface->obstacle.reason, interface->obstacle.detail);
-	FOR_EACH_HOLD(hold, member) {
+	FOR_EACH_DISTINCT_HOLD(hold, member) {
 		status = own_obstacle(hold);
 		if (!status.reason)
 			break;

@@ -154,6 +154,7 @@ void member_store(struct core *core, struct membership *member)
 	struct stored_membership stored = member_to_store(core, member);
 
 	member->is_stored = true;
+	interface_list(core, member->key.interface);
 	core->actions->store(core->context, &stored, false);
 }
 

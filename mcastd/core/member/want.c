@@ -21,7 +21,7 @@ const struct terms *member_limits(const struct membership *member)
 {
 	static const struct terms none;
 
-	FOR_EACH_HOLD(hold, member)
+	FOR_EACH_DISTINCT_HOLD(hold, member)
 		if (!is_runtime(&hold->holder->identity))
 			return &hold->selection->terms;
 	return member->holds ? &member->holds->selection->terms : &none;
@@ -38,7 +38,7 @@ static uint16_t pin_of(const struct membership *member)
 {
 	uint16_t pin = 0;
 
-	FOR_EACH_HOLD(hold, member)
+	FOR_EACH_DISTINCT_HOLD(hold, member)
 		if (hold->selection->terms.mlid && (!pin || !is_runtime(&hold->holder->identity)))
 			pin = hold->selection->terms.mlid;
 	return pin;
@@ -58,7 +58,7 @@ bool member_keeps_mlid(const struct core *core, const struct membership *member)
 
 bool member_is_for_job(const struct membership *member)
 {
-	FOR_EACH_HOLD(hold, member)
+	FOR_EACH_DISTINCT_HOLD(hold, member)
 		if (hold->selection->terms.job)
 			return true;
 	return false;
@@ -101,7 +101,7 @@ struct circumstances member_circumstances(const struct core *core, const struct 
 
 	now.is_wanted = now.is_urgent = member->claims && !now.is_blocked;
 	now.wants_full = now.is_wanted && member->full_claims;
-	FOR_EACH_HOLD(hold, member) {
+	FOR_EACH_DISTINCT_HOLD(hold, member) {
 		if (now.is_blocked || member->placement.must_move || !hold_counts(hold))
 			continue;
 		now.is_wanted = true;

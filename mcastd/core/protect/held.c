@@ -41,7 +41,7 @@ static struct protection *protect(struct core *core, const struct membership *me
 
 static bool serves_programs(const struct membership *member)
 {
-	FOR_EACH_HOLD(hold, member)
+	FOR_EACH_DISTINCT_HOLD(hold, member)
 		if (hold->holder->identity.kind != HOLDER_PROBES)
 			return true;
 	return false;
@@ -65,7 +65,7 @@ static bool lacks(const struct membership *member, uint16_t mlid)
 {
 	if (state_is_joined(&member->state) && member->history.attachment.mlid == mlid)
 		return false;
-	FOR_EACH_HOLD(hold, member)
+	FOR_EACH_DISTINCT_HOLD(hold, member)
 		if (hold->selection->terms.mlid == mlid)
 			return true;
 	return false;
@@ -99,7 +99,7 @@ static void follow_pins(struct core *core, const struct membership *member)
 				protection_pin(
 					core, protection,
 					port_lacks(core, member, protection->kept.group.mlid));
-	FOR_EACH_HOLD(hold, member) {
+	FOR_EACH_DISTINCT_HOLD(hold, member) {
 		uint16_t mlid = hold->selection->terms.mlid;
 
 		if (!mlid || !lacks(member, mlid))
