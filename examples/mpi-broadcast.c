@@ -1,26 +1,27 @@
 /*
- * Rank 0 broadcasts to the other ranks over the job's multicast group, with plain verbs and the
- * MCAST_ variables alone. mcastd holds the membership, so this program never talks to the SA.
+ * Rank 0 broadcasts to the other ranks over the job's multicast group, with plain verbs. mcastd
+ * holds the membership, so this program never talks to the SA. Each rank follows the group from its
+ * own loop, and attaches again if the group is replaced.
  *
- *     mpicc -o mpi-broadcast mpi-broadcast.c -libverbs
+ *     mpicc -o mpi-broadcast mpi-broadcast.c -libverbs -lmcast
  *     mpirun mcastctl run job42 -- ./mpi-broadcast [ROUNDS]
  *
  * Datagrams can be lost, so a round is sent again until MPI shows that every rank has it.
  */
-#include <arpa/inet.h>
 #include <infiniband/verbs.h>
+#include <mcast.h>
 #include <mpi.h>
+#include <poll.h>
 #include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 #define SLOTS 64
 #define GRH_SIZE 40
 #define MULTICAST_QPN 0xffffff
-#define PAUSE_US 20000
-#define ATTEMPTS_MAX 500
+#define PAUSE_MS 20
+#define ATTEMPTS_MAX 1500
 
 struct message {
 	char job[200];
@@ -37,7 +38,11 @@ struct channel {
 	struct ibv_mr *region;
 	struct ibv_cq *queue;
 	struct ibv_qp *qp;
-	struct ibv_ah *route;
+	struct ibv_ah *route; /* NULL until the QP is attached */
+	union ibv_gid mgid;
+	char mgid_text[MCAST_GID_TEXT_SIZE];
+	uint16_t mlid;
+	unsigned generation;
 	uint32_t qkey;
 };
 
@@ -58,7 +63,6 @@ static const char *variable(const char *name)
 	return value;
 }
 
-/* Of a list, the first. */
 static uint32_t number(const char *name)
 {
 	return (uint32_t)strtoul(variable(name), NULL, 0);
@@ -117,32 +121,59 @@ static struct channel open_channel(void)
 				       .sq_sig_all = true,
 				       .cap = { SLOTS, SLOTS, 1, 1, 0 } };
 	struct channel channel = { .qkey = number("MCAST_QKEY") };
-	struct ibv_ah_attr route = {
-		.grh = { .sgid_index = (uint8_t)number("MCAST_GID_INDEX"), .hop_limit = 1 },
-		.dlid = (uint16_t)number("MCAST_MLID"),
-		.sl = (uint8_t)number("MCAST_SL"),
-		.static_rate = (uint8_t)mbps_to_ibv_rate(
-			(int)(strtod(variable("MCAST_RATE"), NULL) * 1000)),
-		.is_global = true,
-	};
-	struct ibv_context *device = open_device(&route.port_num);
+	uint8_t port = 0;
+	struct ibv_context *device = open_device(&port);
 	struct ibv_pd *domain = device ? ibv_alloc_pd(device) : NULL;
-	char mgid[INET6_ADDRSTRLEN];
 
 	check(domain, "cannot open the adapter");
-	snprintf(mgid, sizeof(mgid), "%.*s", (int)strcspn(variable("MCAST_MGID"), ","),
-		 variable("MCAST_MGID"));
-	check(inet_pton(AF_INET6, mgid, &route.grh.dgid) == 1, "MCAST_MGID is not an MGID");
 	channel.region = ibv_reg_mr(domain, slots, sizeof(slots), IBV_ACCESS_LOCAL_WRITE);
 	channel.queue = qp.send_cq = qp.recv_cq = ibv_create_cq(device, 2 * SLOTS, NULL, NULL, 0);
 	check(channel.region && channel.queue, "cannot register memory or create a CQ");
 	channel.qp = ibv_create_qp(domain, &qp);
-	channel.route = ibv_create_ah(domain, &route);
-	check(channel.qp && channel.route, "cannot create a QP or an address handle");
-	start_qp(&channel, route.port_num);
-	check(!ibv_attach_mcast(channel.qp, &route.grh.dgid, route.dlid),
-	      "cannot attach to the group");
+	check(channel.qp, "cannot create a QP");
+	start_qp(&channel, port);
 	return channel;
+}
+
+/* The generation rises only when the MGID, the MLID or the like has changed. */
+static int attach_if_new(const struct mcast_group *group, void *context)
+{
+	struct channel *channel = context;
+	struct ibv_ah_attr route = {
+		.grh = { .sgid_index = (uint8_t)group->gid_index, .hop_limit = 1 },
+		.dlid = (uint16_t)group->mlid,
+		.sl = (uint8_t)group->sl,
+		.static_rate = (uint8_t)mbps_to_ibv_rate((int)(group->rate * 1000)),
+		.is_global = true,
+		.port_num = (uint8_t)group->port,
+	};
+
+	if (group->index || strcmp(group->state, "joined") != 0 ||
+	    group->generation == channel->generation)
+		return 0;
+	if (channel->route) {
+		printf("%s: the group now has MLID 0x%04x\n", group->job, group->mlid);
+		ibv_detach_mcast(channel->qp, &channel->mgid, channel->mlid);
+		ibv_destroy_ah(channel->route);
+	}
+	memcpy(&route.grh.dgid, group->mgid_bytes, sizeof(route.grh.dgid));
+	snprintf(channel->mgid_text, sizeof(channel->mgid_text), "%s", group->mgid);
+	channel->mgid = route.grh.dgid;
+	channel->mlid = route.dlid;
+	channel->generation = group->generation;
+	channel->route = ibv_create_ah(channel->qp->pd, &route);
+	check(channel->route && !ibv_attach_mcast(channel->qp, &channel->mgid, channel->mlid),
+	      "cannot attach to the group");
+	return 0;
+}
+
+/* While the daemon restarts the read fails, and the watcher tries again by itself. */
+static void pause_and_follow(struct mcast_watcher *watcher, struct channel *channel)
+{
+	struct pollfd news = { mcast_watcher_fd(watcher), POLLIN, 0 };
+
+	if (poll(&news, 1, PAUSE_MS) > 0)
+		mcast_watcher_read(watcher, attach_if_new, channel);
 }
 
 static void send_round(const struct channel *channel, int round)
@@ -186,11 +217,15 @@ static bool receive_round(const struct channel *channel, int round, int *strange
 int main(int argc, char **argv)
 {
 	int rounds = argc > 1 ? (int)strtol(argv[1], NULL, 10) : 10, rank, strangers = 0;
+	struct mcast *handle = mcast_new(NULL);
+	struct mcast_watcher *watcher;
 	struct channel channel;
 
 	MPI_Init(&argc, &argv);
 	MPI_Comm_rank(MPI_COMM_WORLD, &rank);
 	channel = open_channel();
+	watcher = handle ? mcast_watcher_new(handle, variable("MCAST_JOB"), NULL) : NULL;
+	check(watcher, "cannot follow the job's group");
 	MPI_Barrier(MPI_COMM_WORLD);
 	for (int round = 1; round <= rounds; round++) {
 		int have = !rank, all_have = false;
@@ -198,9 +233,9 @@ int main(int argc, char **argv)
 		for (int attempt = 0; !all_have; attempt++) {
 			check(attempt < ATTEMPTS_MAX,
 			      "a rank hears nothing: try 'mcastctl doctor' there");
-			if (!rank)
+			if (!rank && channel.route)
 				send_round(&channel, round);
-			usleep(PAUSE_US);
+			pause_and_follow(watcher, &channel);
 			have |= receive_round(&channel, round, &strangers);
 			MPI_Allreduce(&have, &all_have, 1, MPI_INT, MPI_LAND, MPI_COMM_WORLD);
 		}
@@ -210,6 +245,8 @@ int main(int argc, char **argv)
 		}
 	}
 	printf("%s: rank %d had %d rounds on %s, and %d datagrams of other jobs\n",
-	       variable("MCAST_JOB"), rank, rounds, variable("MCAST_MGID"), strangers);
+	       variable("MCAST_JOB"), rank, rounds, channel.mgid_text, strangers);
+	mcast_watcher_free(watcher);
+	mcast_free(handle);
 	return MPI_Finalize();
 }

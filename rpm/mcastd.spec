@@ -60,6 +60,11 @@ The header, the pkg-config file and the manual page of libmcast.
 %install
 %make_install %{settings} INSTALL=install LDCONFIG=true
 rm %{buildroot}%{_docdir}/%{name}/LICENSE
+# rpm does these two by itself, but not on Debian.
+%if "%{_vendor}" == "debian"
+bash %{_rpmconfigdir}/brp-compress
+strip %{buildroot}%{_sbindir}/mcastd %{buildroot}%{_bindir}/mcastctl %{buildroot}%{_libdir}/libmcast.so.1
+%endif
 
 # The other tests boot virtual machines.
 %check

@@ -7,6 +7,20 @@ $(BUILD)/asan/%.o: %.c Makefile
 	@mkdir -p $(@D)
 	$(CC) $(SOURCE_FLAGS) $(WARNINGS) $(SANITIZE) -MMD -MP -c $< -o $@
 
+# Nodes are upgraded one at a time, so some tests run the last release beside this one.
+RELEASED_COMMIT := 0628058
+RELEASED := $(BUILD)/released/build/mcastd
+RELEASED_DEBS := $(BUILD)/released/build/deb
+
+$(RELEASED):
+	rm -rf $(BUILD)/released && mkdir -p $(BUILD)/released
+	git archive $(RELEASED_COMMIT) | tar -xC $(BUILD)/released
+	env -u MAKEFLAGS make -s -j$(JOBS) -C $(BUILD)/released BUILD=build all
+
+$(RELEASED_DEBS): | $(RELEASED)
+	env -u MAKEFLAGS DEB_BUILD_OPTIONS='noopt nostrip' make -C $(BUILD)/released BUILD=build deb \
+		>$(BUILD)/released/deb.log 2>&1 || { tail -n 40 $(BUILD)/released/deb.log; rm -rf $@; exit 1; }
+
 include tests/tools/tools.mk
 include $(filter-out tests/tools/%,$(wildcard tests/*/*.mk))
 

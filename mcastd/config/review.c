@@ -90,7 +90,7 @@ void review_config(struct reading *reading)
 			reading_warning(reading, config->sections[i].place, &doubt);
 	}
 	if (settings->mlid_mode == MLID_RANGE)
-		review_room(reading, settings->mlid_last - settings->mlid_first + 1U,
+		review_room(reading, (size_t)settings->mlid_last - settings->mlid_first + 1,
 			    "the range of 'mlid ='",
 			    "the SA gives the rest low MLIDs, which an SM restart may not keep");
 	if (settings->max_groups_per_port)

@@ -1,7 +1,6 @@
 LAB := tests/lab/lab
 LAB_PYTHON := env MCASTD_BUILD=$(abspath $(BUILD)) PYTHONPATH=$(CURDIR)/tests/fabric /usr/bin/python3
 LAB_PYTEST := $(LAB_PYTHON) -m pytest -p no:cacheprovider -q --tb=short $(PYTEST_FLAGS)
-RELEASED_COMMIT := 0628058
 SOAK_SEED ?= 1
 SOAK_FAULTS ?= 250
 
@@ -18,14 +17,8 @@ cloned-install:
 		PREFIX=$(abspath $(BUILD))/cloned/prefix SYSCONFDIR=$(abspath $(BUILD))/cloned/etc >/dev/null
 	rm -rf $(BUILD)/cloned/source
 
-# Nodes are upgraded one at a time, so some tests run the last release beside this one.
-$(BUILD)/released/build/mcastd:
-	rm -rf $(BUILD)/released && mkdir -p $(BUILD)/released
-	git archive $(RELEASED_COMMIT) | tar -xC $(BUILD)/released
-	env -u MAKEFLAGS make -s -j$(JOBS) -C $(BUILD)/released BUILD=build build/mcastd
-
 # One boot for each shape of the lab. The installed product comes last, as it changes the guest.
-test-fabric: lab-programs $(BUILD)/tools/mpi-broadcast $(BUILD)/released/build/mcastd cloned-install deb
+test-fabric: lab-programs $(BUILD)/tools/mpi-broadcast $(RELEASED) $(RELEASED_DEBS) cloned-install deb
 	LAB_TIMEOUT=2400 $(LAB) $(LAB_PYTEST) tests/fabric/usual tests/fabric/installed
 	LAB_PORTS=2 LAB_MLIDS=64 $(LAB) $(LAB_PYTEST) tests/fabric/two_ports
 
@@ -36,7 +29,7 @@ soak: lab-programs
 	LAB_NODES=8 LAB_TIMEOUT=3600 $(LAB) $(LAB_PYTHON) tests/fabric/soak.py $(SOAK_SEED) $(SOAK_FAULTS)
 
 # A miss fails the command, but only after every part has run.
-bench: lab-programs $(BUILD)/sim-scale $(BUILD)/released/build/mcastd
+bench: lab-programs $(BUILD)/sim-scale $(RELEASED)
 	@status=0; $(BUILD)/sim-scale || status=1; \
 	LAB_TIMEOUT=7200 $(LAB) $(LAB_PYTHON) tests/bench/bench.py $(BENCH_PARTS) || status=1; \
 	LAB_NODES=8 LAB_TIMEOUT=3600 $(LAB) $(LAB_PYTHON) tests/bench/protection.py || status=1; \

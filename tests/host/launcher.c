@@ -1,6 +1,7 @@
-/* Uses libmcast as a launcher would. It prints only a check that fails, and "watching". */
+/* Uses libmcast as a launcher would. It prints only a check that fails, and what it watches. */
 #include <mcast.h>
 
+#include <poll.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -72,6 +73,64 @@ static void call_each(struct mcast *handle)
 	CHECK(!strcmp(mcast_reason(handle), "no-such-job"));
 }
 
+static int check_fields(const struct mcast_group *group, void *count)
+{
+	CHECK(!strcmp(group->job, "j") && group->index == (unsigned)(*(int *)count)++);
+	CHECK(group->hold_count == 1 && !strncmp(group->holds[0], "job:", 4) && !group->more_holds);
+	CHECK(group->expires_at > 1000000000 && !group->rejoins && !group->programs);
+	return 0;
+}
+
+static void use_later_additions(struct mcast *handle)
+{
+	struct {
+		struct mcast_options known;
+		int newer[2];
+	} options = { MCAST_OPTIONS_INIT, { 0, 0 } };
+	int count = 0;
+
+	options.known.size = sizeof(options);
+	options.known.count = 2;
+	options.known.ttl = 600;
+	options.known.flags = MCAST_NO_WAIT;
+	CHECK(!mcast_alloc(handle, "j", &options.known, NULL, NULL));
+	options.known.flags |= MCAST_UNTIL_EXIT;
+	CHECK(!mcast_alloc(handle, "j", &options.known, NULL, NULL));
+	CHECK(!mcast_release(handle, "j", &options.known, check_fields, &count) && count == 2);
+	options.newer[1] = 1;
+	CHECK(mcast_release(handle, "j", &options.known, NULL, NULL) == MCAST_INVALID);
+	options.newer[1] = 0;
+	options.known.flags = 1 << 9;
+	CHECK(mcast_release(handle, "j", &options.known, NULL, NULL) == MCAST_INVALID);
+	CHECK(strstr(mcast_detail(handle), "0x200") != NULL);
+	CHECK(!mcast_watcher_new(handle, "j", &options.known));
+	CHECK(!mcast_release(handle, "j", NULL, NULL, NULL));
+}
+
+/* Hears one group at a time, so the rest has to keep the descriptor readable. */
+static int print_one(const struct mcast_group *group, void *context)
+{
+	(void)context;
+	printf("%u %s\n", group->index, group->state);
+	return !fflush(stdout);
+}
+
+static void follow(struct mcast *handle)
+{
+	struct mcast_watcher *watcher = mcast_watcher_new(handle, "j", NULL);
+	struct pollfd sources[] = { { mcast_watcher_fd(watcher), POLLIN, 0 }, { 0, POLLIN, 0 } };
+	int status = MCAST_OK;
+
+	while (poll(sources, 2, -1) > 0 && !sources[1].revents) {
+		int before = status;
+
+		status = mcast_watcher_read(watcher, print_one, NULL);
+		if (status && !before)
+			CHECK(puts(mcast_reason(handle)) >= 0 && !fflush(stdout));
+	}
+	mcast_watcher_free(watcher);
+}
+
 /* The request is larger than a socket's buffer, so the peer goes while it is being sent. */
 static void send_much(struct mcast *handle)
 {
@@ -90,6 +149,10 @@ int main(int argc, char **argv)
 	signal(SIGPIPE, SIG_DFL);
 	if (!strcmp(argv[1], "each"))
 		call_each(handle);
+	else if (!strcmp(argv[1], "later"))
+		use_later_additions(handle);
+	else if (!strcmp(argv[1], "follow"))
+		follow(handle);
 	else if (!strcmp(argv[1], "send"))
 		send_much(handle);
 	else

@@ -14,6 +14,7 @@ import pytest
 
 SOURCE = Path(__file__).resolve().parents[2]
 BUILD = SOURCE / os.environ.get("MCASTD_BUILD", "build")
+RELEASED = BUILD / "released/build"
 PATIENCE = 60
 BASE_CONFIG = "[daemon]\ninterface = absent0\n"
 
@@ -131,11 +132,14 @@ class Node:
         self.config.write_bytes(content if isinstance(content, bytes) else content.encode())
         return self.run(*self.daemon_command("--check"))
 
-    def start(self, *wrapper):
+    def launch(self, *wrapper, **options):
         """The log is a pipe, which a limit on the size of files does not touch."""
-        self.daemon = self.spawn(*wrapper, *self.daemon_command())
+        self.daemon = self.spawn(*wrapper, *self.daemon_command(), **options)
         os.set_blocking(self.daemon.stderr.fileno(), False)
         self.log = ""
+
+    def start(self, *wrapper, **options):
+        self.launch(*wrapper, **options)
         self.wait_for_log("is ready at")
         return self
 
@@ -193,6 +197,13 @@ class Node:
 
     def descriptors(self):
         return len(os.listdir(f"/proc/{self.daemon.pid}/fd"))
+
+    def open_files(self):
+        names = []
+        for link in Path(f"/proc/{self.daemon.pid}/fd").iterdir():
+            with contextlib.suppress(FileNotFoundError):
+                names.append(os.readlink(link))
+        return names
 
     def close(self):
         """A daemon that the test did not end must still be running, and must stop cleanly."""

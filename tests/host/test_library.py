@@ -8,7 +8,7 @@ import socket
 import subprocess
 
 import pytest
-from programs import BUILD, PATIENCE, SOURCE
+from programs import BUILD, PATIENCE, RELEASED, SOURCE
 
 LIBRARY = BUILD / "libmcast.so"
 
@@ -44,13 +44,15 @@ def test_the_soname_and_what_it_needs():
 def test_it_exports_what_the_header_declares_and_no_more():
     declared = set(re.findall(r"\b(mcast_\w+)\(", (SOURCE / "lib/mcast.h").read_text()))
     exported = re.findall(r" [B-Z] (\S+)", output_of("nm", "-D", "--defined-only", LIBRARY))
-    later = {"mcast_watch_with": 2}
-    assert set(exported) == {f"{name}@@MCAST_{later.get(name, 1)}"
-                             for name in declared - {"mcast_callback"}}
+    released = re.findall(r" T (\S+)@@", output_of("nm", "-D", RELEASED / "libmcast.so"))
+    assert {name.split("@@")[0] for name in exported if "@@" in name} == (
+        declared - {"mcast_callback"})
+    assert sorted(name.split("@")[0] for name in exported if name.endswith("@MCAST_1")) == released
 
 
-def test_each_call_works_and_prints_nothing(node, launcher):
-    result = node.run(launcher, "each")
+@pytest.mark.parametrize("part", ["each", "later"])
+def test_each_call_works_and_prints_nothing(node, launcher, part):
+    result = node.run(launcher, part)
     assert (result.returncode, result.stdout, result.stderr) == (0, "", "")
     assert node.holds() == {}
 
@@ -61,6 +63,30 @@ def test_a_watch_ends_when_the_daemon_dies(node, launcher):
     assert watcher.stdout.readline() == "watching\n"
     node.stop(signal.SIGKILL)
     assert watcher.communicate(timeout=PATIENCE) == ("", "") and watcher.returncode == 0
+
+
+def test_a_watcher_waits_for_the_daemon_and_never_blocks(idle, launcher):
+    rank = idle.spawn(launcher, "follow", stdin=subprocess.PIPE)
+
+    def hears(*lines):
+        return [rank.stdout.readline().strip() for _ in lines] == list(lines)
+    assert hears("no-daemon")
+    idle.start().alloc("j", "--count", "3")
+    assert hears("0 waiting", "1 waiting", "2 waiting")
+    idle.stop()
+    assert hears("no-daemon")
+    idle.start()
+    assert hears("0 left", "1 left", "2 left")
+    idle.daemon.send_signal(signal.SIGSTOP)
+    assert rank.communicate(timeout=PATIENCE) == ("", "") and rank.returncode == 0
+    idle.daemon.send_signal(signal.SIGCONT)
+
+
+def test_the_structure_has_every_field_of_the_protocol():
+    text = (SOURCE / "mcastd/api/io.mcastd.varlink").read_text()
+    fields = re.findall(r"(?m)^  (\w+):", text.split("type Group (")[1].split("\n)")[0])
+    decoded = re.findall(r'json, "(\w+)"', (SOURCE / "lib/group.c").read_text())
+    assert len(fields) > 30 and set(fields) == set(decoded)
 
 
 def test_no_sigpipe_when_the_daemon_dies_during_a_request(idle, listener, launcher):

@@ -3,6 +3,7 @@
 import contextlib
 import re
 import resource
+import select
 import threading
 
 import pytest
@@ -74,7 +75,10 @@ def test_connections_of_users_never_lock_out_others_or_root(node):
     assert refusal(node.connect(USER)) == "too-many-connections"
     assert node.ask("list", user="nobody") == {"groups": []}
     crowd += [node.connect(OTHER_USER).send(b" " * 32000) for _ in range(512)]
-    assert node.refusal("list", user="nobody") == "too-many-connections"
+    for user in range(THIRD_USER, THIRD_USER + 20):
+        crowd += [node.connect(user) for _ in range(4)]
+        assert crowd[-1].call("List") == EMPTY
+        assert refusal(node.connect(user)) == "too-many-connections"
     assert node.join("239.0.0.1")
     assert node.peak_megabytes() < 64
     for client in crowd:
@@ -163,3 +167,47 @@ def test_a_flood_of_changes_is_bounded_in_the_log(node):
     node.stop()
     left_out = sum(map(int, re.findall(r"(\d+) lines about users' groups left out", node.log)))
     assert left_out > node.log.count("\n")
+
+
+def test_a_watcher_that_never_reads_cannot_keep_thousands_of_interfaces(node):
+    node.join("239.1.0.0/20")
+    watcher, client = node.connect().send(encode("Watch", more=True)), node.connect()
+    before = node.peak_megabytes()
+    for number in range(5000):
+        terms = {"groups": ["239.0.0.1"], "interface": f"absent{number}"}
+        client.send(encode("Join", {"noWait": True, **terms}, oneway=True))
+        assert client.call("Leave", **terms)["parameters"]["dropped"] == 1
+    assert node.peak_megabytes() < before + 5
+    while (reply := watcher.receive()).get("continues"):
+        pass
+    assert reply["parameters"]["reason"] == "watcher-too-slow"
+
+
+@needs_root
+@needs_descriptors
+def test_a_user_with_many_connections_gets_no_more_turns_than_one_with_one(node):
+    node.join("239.0.0.0/20")
+    crowd = [node.connect(USER) for _ in range(200)]
+    for client in crowd:
+        client.send(encode("List", oneway=True) + encode("Ports"))
+    assert len(node.connect(OTHER_USER).call("List")["parameters"]["groups"]) == 4096
+    assert select.select([client.socket for client in crowd], [], [], 0)[0] == []
+
+
+@needs_root
+def test_the_quota_refuses_before_the_rest_of_a_request_is_looked_at(node):
+    node.configure("max-groups-per-user = 2\n")
+    node.ask("reload")
+    groups = [f"mgid:ff12:401b:{0x8001 + number:x}::1" for number in range(4)]
+    contradictory = [groups[0], "mgid:ff12:401b:8001::2", "mgid:ff12:401b:8001::3", groups[1]]
+    for asked, pkey in (groups, None), (contradictory, "0x8001"):
+        reply = node.connect(USER).call("Join", groups=asked, pkey=pkey, noWait=True)["parameters"]
+        assert reply["reason"] == "quota-exceeded" and "asks for 4" in reply["detail"]
+    assert node.holds() == {}
+
+
+def test_each_of_20000_partitions_has_its_group(idle):
+    idle.configure("".join(f"[group g{pkey}]\naddress = 239.0.0.1\npkey = {pkey:#x}\n"
+                           for pkey in range(1, 20001)))
+    groups = idle.start().connect().call("List")["parameters"]["groups"]
+    assert len({group["pkey"] for group in groups}) == 20000

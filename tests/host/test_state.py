@@ -1,6 +1,7 @@
 """What outlasts the daemon, and what happens when it cannot be read or written."""
 
 import json
+import random
 import resource
 import signal
 
@@ -149,3 +150,58 @@ def test_an_mlid_is_for_one_group_and_is_saved_with_its_hold(node):
     node.start()
     assert [group["mgid"] for group in node.ask("list")["groups"]] == ["ff12:6d63:ffff::c400"]
     assert node.ctl("list", "--protected").stdout == "No group is protected.\n"
+
+
+def test_the_file_grows_with_the_changes_and_they_all_survive_a_crash(node):
+    client, chance = node.connect(), random.Random(1)
+    node.join("239.9.0.0/24")
+    for _ in range(1500):
+        first = f"239.{chance.choice([1, 9])}.0.{chance.randrange(0, 250, 2)}"
+        groups = [chance.choice([first, first + "/31", "ff05::" + first.split(".")[3]])]
+        size, kind = node.state.stat().st_size, chance.random()
+        if kind < 0.3:
+            client.call("Leave", groups=groups)
+        elif kind < 0.4:  # it is withdrawn again
+            client.call("Join", groups=groups, timeout=0, space="udp")
+        else:
+            client.call("Join", groups=groups, noWait=True, sendOnly=chance.random() < 0.3)
+        assert node.state.stat().st_size < size + 1500
+    before = node.ask("list")
+    assert '"drop":[{' in node.state.read_text()
+    for how in signal.SIGKILL, signal.SIGUSR2:
+        node.restart(how)
+        assert node.ask("list") == before and "damaged" not in node.log
+
+
+@pytest.mark.parametrize("remove", [
+    lambda file: file.unlink(),
+    lambda file: file.rename(file.with_name("moved")),
+    lambda file: file.with_name("state.lock").rename(file),
+], ids=["deleted", "moved", "replaced"])
+def test_a_state_file_that_is_removed_is_written_again(node, remove):
+    node.join("239.0.0.1")
+    remove(node.state)
+    node.wait_for_log("writing it again")
+    node.join("239.0.0.2")
+    node.restart(signal.SIGKILL)
+    assert sorted(node.holds()) == ["239.0.0.1", "239.0.0.2"]
+
+
+def test_a_state_folder_that_is_removed_is_made_again(node):
+    node.join("239.0.0.1")
+    node.state.parent.rename(node.folder / "elsewhere")
+    node.join("239.0.0.2")
+    node.restart(signal.SIGKILL)
+    assert sorted(node.holds()) == ["239.0.0.1", "239.0.0.2"]
+
+
+def test_a_file_that_cannot_be_rewritten_is_logged_once_and_loses_nothing(node):
+    client = node.connect()
+    node.state.with_name("state.new").mkdir()  # stops even root, unlike a folder's mode
+    while node.state.stat().st_size < 3 << 20:
+        client.call("Alloc", job="j", count=64, noWait=True)
+    node.wait_for_log("the file will grow")
+    node.stop(signal.SIGKILL)
+    assert node.log.count("the file will grow") == 1
+    node.state.with_name("state.new").rmdir()
+    assert len(node.start().holds()) == 64

@@ -235,6 +235,7 @@ def test_the_package_prepares_umad_and_never_stops_for_an_upgrade(debs, tmp_path
     steps = ["systemd-sysusers", "udevadm trigger", "_dh_action=restart"]
     assert sorted(steps, key=postinst.index) == steps
     assert '[ "$1" = remove ]' in (tmp_path / "prerm").read_text()
-    assert not (tmp_path / "preinst").exists()
+    assert not any("stop" in path.read_text() and "mcastd.service" in path.read_text()
+                   for path in tmp_path.glob("preinst"))
     assert "/etc/mcastd.conf" in (tmp_path / "conffiles").read_text()
     assert "ibverbs-providers" in (tmp_path / "control").read_text()

@@ -5,9 +5,9 @@ $(BUILD)/tools/%: tests/tools/%.c $(wildcard tests/tools/*.h)
 	@mkdir -p $(@D)
 	$(CC) -D_GNU_SOURCE $(WARNINGS) $(CFLAGS) $< -Wl,--as-needed $(call libs,librdmacm libibverbs libibumad) -o $@
 
-$(BUILD)/tools/mpi-broadcast: examples/mpi-broadcast.c
+$(BUILD)/tools/mpi-broadcast: examples/mpi-broadcast.c $(BUILD)/$(SONAME)
 	@mkdir -p $(@D)
-	mpicc $(WARNINGS) $(CFLAGS) $< -libverbs -o $@
+	mpicc $(WARNINGS) $(CFLAGS) -Ilib $< -libverbs -L$(BUILD) -Wl,-rpath,$(abspath $(BUILD)) -lmcast -o $@
 
 $(BUILD)/tools/%.so: tests/tools/%.c
 	@mkdir -p $(@D)

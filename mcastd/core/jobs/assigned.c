@@ -61,7 +61,8 @@ static void take_loss(struct core *core, struct assignment *assignment)
 	struct verdict verdict;
 
 	if (assignment->failures < LOSSES_IN_A_ROW_MAX - 1 || !assignment->is_owner) {
-		assignment->failures += assignment->is_owner;
+		if (assignment->is_owner)
+			assignment->failures++;
 		stage_lose(core, assignment);
 		return;
 	}

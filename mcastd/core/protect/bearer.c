@@ -97,7 +97,8 @@ bool bearer_claim(struct core *core, struct protection *protection,
 	}
 	protection->claims_full = !send_only;
 	member->claims++;
-	member->full_claims += protection->claims_full;
+	if (protection->claims_full)
+		member->full_claims++;
 	member_review(core, member);
 	return true;
 }
@@ -145,7 +146,8 @@ void bearer_drop(struct core *core, struct protection *protection)
 		return;
 	protection->member = NULL;
 	member->claims--;
-	member->full_claims -= protection->claims_full;
+	if (protection->claims_full)
+		member->full_claims--;
 	member_review(core, member);
 }
 
