@@ -93,7 +93,8 @@ char *text_escape(const char *text, char *out, size_t size)
 bool text_is_printable(const char *text)
 {
 	while (*text) {
-		size_t length = printable_length(text);
+		size_t length =
+			(unsigned char)(*text - ' ') < 0x7f - ' ' ? 1 : printable_length(text);
 
 		if (!length)
 			return false;

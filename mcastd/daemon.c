@@ -12,7 +12,9 @@
 #include "mcastd/reload.h"
 #include "mcastd/report.h"
 #include "mcastd/state/journal.h"
+#include "mcastd/turns.h"
 
+#include <errno.h>
 #include <signal.h>
 #include <systemd/sd-daemon.h>
 #include <time.h>
@@ -95,6 +97,8 @@ static bool open_loop(struct daemon *daemon, struct cause *cause)
 	}
 	if (result >= 0)
 		result = sd_event_set_watchdog(daemon->parts.loop.event, true);
+	if (result >= 0 && !(daemon->parts.loop.turns = turns_open(&daemon->parts.loop)))
+		result = -errno;
 	return result >= 0 || fail(cause, "cannot set up the event loop: %s", strerror(-result));
 }
 
@@ -217,6 +221,7 @@ static void finish(struct daemon *daemon)
 	config_free(&daemon->setup.config);
 	for (size_t i = 0; i < COUNT_OF(daemon->signals); i++)
 		loop_unwatch(daemon->signals[i]);
+	turns_close(parts->loop.turns);
 	sd_event_unref(parts->loop.event);
 }
 

@@ -1,4 +1,4 @@
-/* The one event loop. It has no timers: each part says in each turn when it is next due. */
+/* The one event loop. Each part says in each turn when it is next due. */
 #pragma once
 
 #include "mcastd/clock.h"
@@ -10,6 +10,7 @@ enum { PRIORITY_SIGNAL = -40, PRIORITY_PORT = -30, PRIORITY_SA = -20, PRIORITY_C
 
 struct loop {
 	sd_event *event;
+	struct turns *turns; /* for what users can make many of */
 	usec now;
 	usec wake_at; /* the earliest time that a part has asked for in this turn */
 	uint64_t turn;

@@ -62,7 +62,7 @@ void tally_add(struct tally *tally, const struct membership *member)
 		    member_title(member).text);
 	if (has_mlid(&view))
 		text_append(named, sizeof(tally->named), " with MLID 0x%04x", view.attachment.mlid);
-	if (view.first_hold)
+	if (view.hold_count > view.is_job_assigned) /* such a title names the first holder */
 		text_append(named, sizeof(tally->named), " of %s", name_holders(&view).text);
 }
 

@@ -192,23 +192,22 @@ void connection_open(struct connections *connections, const struct caller *calle
 	connection->connections = connections;
 	connection->caller = *caller;
 	++*count_of(connections, caller);
-	turns_add(connections->turns, &connection->taker, caller->socket, caller->uid);
+	connection->taker =
+		(struct turn_taker){ .serve = serve, .fd = caller->socket, .is_client = true };
+	turns_add(connections->turns, &connection->taker, caller->uid);
 	TAILQ_INSERT_TAIL(&connections->all, connection, entry);
 }
 
-bool connections_open(struct connections *connections, struct loop *loop, struct setup *setup)
+void connections_open(struct connections *connections, struct loop *loop, struct setup *setup)
 {
 	*connections = (struct connections){ .service = { .loop = loop, .setup = setup },
-					     .turns = turns_open(loop, serve) };
+					     .turns = loop->turns };
 	TAILQ_INIT(&connections->all);
 	TAILQ_INIT(&connections->parked);
-	return connections->turns;
 }
 
 void connections_close(struct connections *connections)
 {
 	FOR_EACH_SAFE(connection, &connections->all, entry)
 		connection_close(connection);
-	if (connections->turns)
-		turns_close(connections->turns);
 }

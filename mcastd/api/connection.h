@@ -2,7 +2,7 @@
 #pragma once
 
 #include "mcastd/api/call.h"
-#include "mcastd/api/turns.h"
+#include "mcastd/turns.h"
 
 struct connection {
 	struct turn_taker taker; /* first, so that it leads back here */
@@ -26,7 +26,7 @@ struct connections {
 	size_t privileged, others;
 };
 
-bool connections_open(struct connections *connections, struct loop *loop, struct setup *setup);
+void connections_open(struct connections *connections, struct loop *loop, struct setup *setup);
 void connections_close(struct connections *connections);
 
 /* Takes the caller's socket over. */

@@ -33,7 +33,7 @@ static bool has_room(const struct server *server, const struct caller *caller, s
 {
 	const struct connections *connections = &server->connections;
 	size_t of_class = caller->is_privileged ? connections->privileged : connections->others;
-	size_t of_user = turns_count_of(connections->turns, caller->uid);
+	size_t of_user = turns_clients_of(connections->turns, caller->uid);
 	size_t reserve = of_user < CONNECTIONS_ASSURED ? server->limit / 2 : 0;
 
 	if (!caller->is_privileged && of_user >= server->limit / 2)
@@ -168,11 +168,8 @@ struct server *server_open(struct loop *loop, struct setup *setup, const char *p
 			    (uintmax_t)descriptors.rlim_cur, server->limit / 2);
 	server->source = loop_watch(loop, fd, SD_EVENT_PRIORITY_NORMAL, take_connections, server);
 	sd_event_source_set_io_fd_own(server->source, true);
-	if (connections_open(&server->connections, loop, setup))
-		return server;
-	fail(cause, "cannot wait for clients: %m");
-	server_close(server);
-	return NULL;
+	connections_open(&server->connections, loop, setup);
+	return server;
 }
 
 void server_close(struct server *server)

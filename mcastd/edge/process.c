@@ -1,5 +1,7 @@
 #include "mcastd/edge/process.h"
 
+#include "mcastd/turns.h"
+
 #include <errno.h>
 #include <fcntl.h>
 #include <signal.h>
@@ -20,10 +22,12 @@ enum { STATE_FIELD = 3, THREADS_FIELD = 20, START_TIME_FIELD = 22 };
 #define POLL_INTERVAL SECOND
 
 struct watch {
+	struct turn_taker taker; /* first, so that it leads back here; with the pidfd, or -1 */
+	struct turns *turns;
 	struct core *core;
 	struct holder *holder;
 	const struct process *process;
-	sd_event_source *source;
+	sd_event_source *timer; /* without a pidfd */
 };
 
 static bool read_file(int pid, const char *name, char *text, size_t size)
@@ -104,13 +108,11 @@ struct program process_describe(int thread)
 	return program;
 }
 
-static int take_exit(sd_event_source *source, int fd, uint32_t events, void *context)
+static void take_exit(struct turn_taker *taker)
 {
-	const struct watch *watch = context;
+	const struct watch *watch = (const struct watch *)taker;
 
-	(void)source, (void)fd, (void)events;
 	core_drop_holder(watch->core, watch->holder);
-	return 0;
 }
 
 static int look_again(sd_event_source *source, uint64_t due, void *context)
@@ -148,15 +150,14 @@ bool process_watch(struct loop *loop, struct core *core, struct holder *holder,
 	}
 	process->started = started ? started : UNKNOWN_START;
 	watch = process->edge = allocate(1, sizeof(*watch));
-	*watch = (struct watch){ core, holder, process, NULL };
-	if (fd < 0) {
-		sd_event_add_time(loop->event, &watch->source, CLOCK_MONOTONIC,
-				  loop->now + POLL_INTERVAL, 0, look_again, watch);
-		must_have(watch->source);
-		return true;
-	}
-	watch->source = loop_watch(loop, fd, SD_EVENT_PRIORITY_NORMAL, take_exit, watch);
-	sd_event_source_set_io_fd_own(watch->source, true);
+	*watch = (struct watch){
+		{ .serve = take_exit, .fd = fd }, loop->turns, core, holder, process, NULL
+	};
+	if (fd >= 0)
+		turns_add(loop->turns, &watch->taker, holder_view(holder).identity->uid);
+	else if (sd_event_add_time(loop->event, &watch->timer, CLOCK_MONOTONIC,
+				   loop->now + POLL_INTERVAL, 0, look_again, watch) < 0)
+		abort(); /* out of memory */
 	return true;
 }
 
@@ -164,7 +165,12 @@ void process_unwatch(struct process *process)
 {
 	struct watch *watch = process->edge;
 
-	if (watch)
-		loop_unwatch(watch->source);
+	if (!watch)
+		return;
+	if (watch->taker.fd >= 0) {
+		turns_remove(watch->turns, &watch->taker);
+		close(watch->taker.fd);
+	}
+	loop_unwatch(watch->timer);
 	free(watch);
 }

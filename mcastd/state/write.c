@@ -38,9 +38,10 @@ static bool extends(const struct hold_view *first, const struct range *range,
 struct entries {
 	struct json_out *out;
 	const struct terms *terms; /* of the one that is open */
+	struct buffer head; /* those terms as JSON, which all of a job's entries repeat */
 };
 
-static void open_entry(struct json_out *out, const struct terms *terms, unsigned index)
+static void add_head(struct json_out *out, const struct terms *terms)
 {
 	json_out_open(out, NULL, '{');
 	json_out_string(out, "interface", terms->interface);
@@ -51,10 +52,23 @@ static void open_entry(struct json_out *out, const struct terms *terms, unsigned
 	json_out_text(out, "rate", rate_format(terms->rate).text);
 	json_out_text(out, "mtu", mtu_format(terms->mtu).text);
 	json_out_text(out, "kind", terms->job ? job_kind_name(terms->job) : NULL);
-	json_out_number(out, "index", index);
 	if (terms->mlid)
 		json_out_hex(out, "mlid", terms->mlid, 4);
-	json_out_open(out, "groups", '[');
+}
+
+static void open_entry(struct entries *entries, const struct terms *terms, unsigned index)
+{
+	if (terms != entries->terms) {
+		buffer_clear(&entries->head);
+		add_head(&(struct json_out){ .buffer = &entries->head }, terms);
+	}
+	if (entries->terms)
+		buffer_add_text(entries->out->buffer, ",");
+	buffer_add(entries->out->buffer, entries->head.data, buffer_length(&entries->head));
+	entries->out->needs_comma = true;
+	entries->terms = terms;
+	json_out_number(entries->out, "index", index);
+	json_out_open(entries->out, "groups", '[');
 }
 
 static void close_entry(const struct entries *entries)
@@ -65,13 +79,19 @@ static void close_entry(const struct entries *entries)
 	json_out_close(entries->out, '}');
 }
 
+static void end_entries(struct entries *entries)
+{
+	close_entry(entries);
+	json_out_close(entries->out, ']');
+	buffer_clear(&entries->head);
+}
+
 static void add_range(struct entries *entries, const struct terms *terms, unsigned index,
 		      const struct range *range)
 {
 	if (!entries->terms || terms->job || !terms_equal(terms, entries->terms)) {
 		close_entry(entries);
-		open_entry(entries->out, terms, index);
-		entries->terms = terms;
+		open_entry(entries, terms, index);
 	}
 	json_out_text(entries->out, NULL, range_format(range).text);
 }
@@ -92,8 +112,7 @@ static void add_holds(struct json_out *out, const char *key, const struct hold *
 			range.count++;
 		add_range(&entries, hold.terms, hold.index, &range);
 	}
-	close_entry(&entries);
-	json_out_close(out, ']');
+	end_entries(&entries);
 }
 
 static void add_drops(struct json_out *out, const struct holder_changes *changes)
@@ -103,8 +122,7 @@ static void add_drops(struct json_out *out, const struct holder_changes *changes
 	json_out_open(out, "drop", '[');
 	for (size_t i = 0; i < changes->drop_count; i++)
 		add_range(&entries, &changes->drops[i].terms, 0, &changes->drops[i].range);
-	close_entry(&entries);
-	json_out_close(out, ']');
+	end_entries(&entries);
 }
 
 static void open_holder(struct json_out *line, const struct holder_view *view)

@@ -198,7 +198,8 @@ class Node:
         """Straight over the socket, which is much quicker than starting a program here."""
         with socket.socket(socket.AF_UNIX) as connection:
             connection.connect(self.socket)
-            call = {"method": f"io.mcastd.{method}", "parameters": parameters}
+            call = {"method": method if "." in method else f"io.mcastd.{method}",
+                    "parameters": parameters}
             connection.sendall(json.dumps(call).encode() + b"\0")
             connection.shutdown(socket.SHUT_WR)
             reply = json.loads(connection.makefile("rb").read()[:-1])

@@ -20,20 +20,23 @@ bool roll_has_user(const struct membership *member, uint32_t uid)
 	return false;
 }
 
-/* Either list has them all, so the search ends with the shorter. */
+/* Either list has them all. The holder's is a little quicker, since it lies together in memory. */
 struct hold *roll_search(const struct membership *member, const struct holder *holder,
 			 hold_test *passes, const void *context)
 {
-	struct hold *on_member = member ? member->holds : NULL;
-	struct hold *of_holder = holder ? TAILQ_FIRST(&holder->holds) : NULL;
+	struct hold *own;
 
-	for (; on_member && of_holder;
-	     on_member = on_member->next_of_member, of_holder = TAILQ_NEXT(of_holder, entry)) {
-		if (on_member->holder == holder && passes(on_member, context))
-			return on_member;
-		if (of_holder->member == member && passes(of_holder, context))
-			return of_holder;
+	if (!member || !holder)
+		return NULL;
+	if (holder->hold_count < 4 * (size_t)member->hold_count) {
+		TAILQ_FOREACH(own, &holder->holds, entry)
+			if (own->member == member && passes(own, context))
+				break;
+		return own;
 	}
+	FOR_EACH_HOLD(hold, member)
+		if (hold->holder == holder && passes(hold, context))
+			return hold;
 	return NULL;
 }
 

@@ -3,12 +3,16 @@
 import json
 import re
 import shutil
+import signal
+import subprocess
+import time
 from pathlib import Path
 
 import pytest
 from harness import BUILD, Lab, Stream, run, wait_for
 
 UNITS = Path("/run/lab/units")
+UNIT = Path("/lib/systemd/system/mcastd.service")
 SYSTEMD = """mount -t cgroup2 none /sys/fs/cgroup &&
 exec env -i container=lab SYSTEMD_UNIT_PATH="$0" SYSTEMD_GENERATOR_PATH=/none \\
     SYSTEMD_ENVIRONMENT_GENERATOR_PATH=/none /lib/systemd/systemd --unit=lab.target"""
@@ -41,7 +45,7 @@ class Service:
         UNITS.mkdir()
         for unit in ("mcastd.service", "mcastd-metrics.service", "mcastd-metrics.timer",
                      "systemd-journald.service", "systemd-journald.socket"):
-            shutil.copy(f"/lib/systemd/system/{unit}", UNITS)
+            (UNITS / unit).symlink_to(f"/lib/systemd/system/{unit}")
         (UNITS / "lab.target").write_text("[Unit]\nWants=systemd-journald.service\n")
         for target in "sysinit", "basic", "shutdown":
             (UNITS / f"{target}.target").write_text("[Unit]\nDefaultDependencies=no\n")
@@ -131,6 +135,54 @@ def test_a_restart_a_crash_or_a_hang_sends_no_leave(lab, service):
     assert node.at_sa() == {} and lab.services() == []
 
 
+def with_unit(lab, service, edit):
+    """Starts the service afresh from an edited unit."""
+    def load(text):
+        service.run("systemctl", "stop", "mcastd")
+        UNIT.write_text(text)
+        service.run("systemctl", "daemon-reload")
+    shipped = UNIT.read_text()
+    lab.undo(lambda: load(shipped))
+    load(edit(shipped))
+    service.run("systemctl", "start", "mcastd")
+    service.node.wait_until_all(state="joined")
+
+
+def as_on_systemd_239(unit):
+    later = "RestartKillSignal|PrivateIPC|ProtectHostname|ProtectKernelLogs|RestrictSUIDSGID"
+    return re.sub(rf"(?m)^({later})=.*", "", unit).replace("~@privileged", "~@privileged pidfd_open")
+
+
+def test_on_systemd_239_a_restart_sends_no_leave_and_processes_hold(lab, service):
+    node = service.node
+    with_unit(lab, service, as_on_systemd_239)
+    assert service.show("RestartKillSignal") == str(signal.SIGTERM.value)
+    rank = lab.spawn("nsenter", "-t", service.init, "-a", "/usr/bin/mcastctl", "run", "job", "--",
+                     "sh", "-c", "echo running; read -r _", stdin=subprocess.PIPE)
+    rank.wait_for_output("running")
+    before, groups, pid = node.counters(), node.at_sa(), service.show("MainPID")
+    assert "pidfd" not in service.run("ls", "-l", f"/proc/{pid}/fd").stdout
+    for verb in "restart", "try-restart":
+        service.run("systemctl", verb, "mcastd")
+        service.wait_for_new_daemon(pid)
+        pid = service.show("MainPID")
+    assert (node.counters() - before).leaves == 0 and node.at_sa() == groups and len(groups) == 17
+    rank.process.stdin.close()
+    wait_for(lambda: len(node.at_sa()) == 16)
+    service.run("systemctl", "stop", "mcastd")
+    assert node.at_sa() == {} and service.show("Result") == "success"
+    assert "hand back" not in service.run("journalctl", "-u", "mcastd").stdout
+
+
+def test_the_log_says_when_the_parked_channel_does_not_come_back(lab, service):
+    """systemd drops it as silently as it does under SELinux."""
+    with_unit(lab, service, lambda unit: re.sub("StoreMax=.*", "StoreMax=0", unit))
+    service.run("systemctl", "restart", "mcastd")
+    wait_for(lambda: "see 'SELinux' in mcastd(8)" in service.run(
+        "journalctl", "-u", "mcastd").stdout)
+    service.node.wait_until_sa_agrees()
+
+
 def test_a_daemon_that_cannot_start_leaves_no_link_local_assigned_mgid_parked(lab, service):
     node = service.node
     lab.restart_sm()
@@ -162,6 +214,9 @@ def test_reload_and_probes_work_inside_the_sandbox(lab, service):
 
 
 def test_the_journal_has_fields_and_the_timer_writes_the_metrics(service):
+    run_id = service.show("InvocationID")  # changes that come together share one line
+    wait_for(lambda: service.run("journalctl", "-q", f"_SYSTEMD_INVOCATION_ID={run_id}",
+                                 "MCASTD_EVENT=joined").stdout)
     mgid = service.node.join("239.9.9.9")["mgid"]
     entry = json.loads(wait_for(lambda: service.run(
         "journalctl", "-o", "json", f"MCASTD_MGID={mgid}", "MCASTD_EVENT=joined").stdout))
@@ -210,3 +265,38 @@ def test_the_unit_protects_programs_with_no_configuration_and_no_gap(lab, servic
         stream.wait_for_protection("restored", "carried")
         stream.wait_for_traffic()
     assert [service.node.requests()[mgid].leaves for mgid in before] == [0, 0]
+
+
+def test_an_upgrade_of_the_package_loses_no_datagram(lab, installed):
+    def install(folder):
+        return service.run("dpkg", f"--admindir={database}", "--force-depends", "--force-confold",
+                           "--install", *folder.glob("mcastd_*.deb")).stdout
+    service, node, database = installed, installed.node, Path("/run/lab/dpkg")
+    database.mkdir()
+    Path("/usr/sbin/policy-rc.d").unlink(missing_ok=True)  # a container's, which starts nothing
+    Path("/etc/mcastd.conf").write_text("[group a]\naddress = 239.1.2.0/30\n")
+    lab.undo(lambda: service.run("systemctl", "stop", "mcastd"))
+    install(BUILD / "released/build/deb")
+    assert node.call("org.varlink.service.GetInfo")["version"] == "0.1.0"
+
+    # After an SM restart the programs' own joins are dead, so only the daemons' carry the traffic.
+    peer = lab[2].start()
+    for each in node, peer:
+        each.join("239.1.9.9", "--space", "udp")
+    service.run("/usr/bin/mcastctl", "alloc", "job", "--assigned")
+    stream = Stream(peer, node, "239.1.9.9", options=["-r", 100])
+    lab.restart_sm()
+    peer.wait_until_all(state="joined", rejoins=1)
+    before = {group["group"]: group["holds"] for group in node.wait_until_all(state="joined")}
+    stream.wait_for_traffic()
+    began, pid, counters = time.monotonic(), service.show("MainPID"), node.counters()
+    stream.wait_for_traffic()
+
+    assert "over (0.1.0)" in install(BUILD / "deb")
+    service.wait_for_new_daemon(pid)
+    stream.wait_for_traffic()
+    assert node.call("org.varlink.service.GetInfo")["version"] == "0.2.0"
+    assert {group["group"]: group["holds"] for group in node.groups()} == before
+    numbers = [number for _, number in stream.datagrams(began)]
+    assert numbers == list(range(numbers[0], numbers[-1] + 1))
+    assert (node.counters() - counters).leaves == 0

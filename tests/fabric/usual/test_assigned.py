@@ -163,6 +163,33 @@ def test_a_job_never_joins_a_stranger_that_was_given_its_mgid(lab, config, resto
     assert owner.metric("sa_requests_total", kind="join") == 2 and len(lab.services()) == 2
 
 
+def test_birth_rises_when_the_owner_has_rebooted(lab):
+    def birth():
+        service, = lab.services()
+        return int(service["ServiceData64_1"], 16)
+    owner = lab[1].start(prefix=["unshare", "--time", "--monotonic", 10**6])
+    alloc(owner, "job", "--assigned")
+    before = wait_for(birth)
+    owner.stop()
+    alloc(owner.start(), "job", "--assigned")
+    assert wait_for(birth) > before
+
+
+def test_each_of_two_assigned_jobs_hears_of_its_own_new_group(lab):
+    node = lab[1].start("[daemon]\nmlid = off\n")
+    watchers = {name: node.spawn(MCASTCTL, "--json", "watch", "--job", name) for name in "ab"}
+    for name, watcher in watchers.items():
+        alloc(node, name, "--assigned")
+        watcher.wait_for_output('"joined"')
+    lab.restart_sm()
+    for name, watcher in watchers.items():
+        watcher.wait_for_output('"generation": 2')
+        events = [json.loads(line) for line in watcher.output.splitlines()]
+        assert {(event["job"], event["index"]) for event in events} == {(name, 0)}
+        assert events[-1]["mgid"] == node.json("env", name)["groups"][0]["mgid"]
+        assert events[-1]["mgid"] in node.at_sa()
+
+
 def test_without_kept_mlids_a_loss_means_a_new_group(lab):
     owner, follower = (lab[number].start("[daemon]\nmlid = off\n") for number in (1, 2))
     alloc(owner, "job", "--assigned")

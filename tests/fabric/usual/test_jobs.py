@@ -104,3 +104,11 @@ def test_500_allocations_leave_nothing_at_the_sa(lab, node):
     wait_for(lambda: node.at_sa() == follower.at_sa() == {})
     assert lab.services() == [] and not any(
         mgid.split(":")[1] in ("4001", "6001", "a01b") for mgid in set(lab.groups_at_sa()) - before)
+
+
+def test_a_job_is_warned_when_a_stranger_has_made_its_group_small(lab, node):
+    address = node.json("alloc", "job", "--no-wait", "-i", "absent")["groups"][0]["group"]
+    node.ctl("release", "job")
+    lab[2].start().join(address, "--space", "rdma", "--mtu", 256, "--user", "nobody")
+    done = node.ctl("run", "job", "--", "sh", "-c", "echo $MCAST_MTU")
+    assert done.stdout == "256\n" and "an MTU of only 256" in done.stderr

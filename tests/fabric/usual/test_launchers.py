@@ -1,5 +1,6 @@
 import os
 import re
+import shlex
 import shutil
 import signal
 from pathlib import Path
@@ -44,21 +45,23 @@ def host_names():
         hosts.writelines(f"192.0.2.{number + 1} node{number}\n" for number in range(4))
 
 
+def start_mpi_job(lab, name, hosts, rounds):
+    # In a shared folder, one orted removes what the other has just made, and its mpirun hangs.
+    folder = Path("/run/lab", name)
+    folder.mkdir()
+    (folder / name).symlink_to(BUILD / "tools/mpi-broadcast")
+    return lab[0].spawn(
+        "mpirun", "--allow-run-as-root", "--host", hosts, "--bind-to", "none",
+        "--mca", "plm_rsh_agent", write_program(folder / "agent", AGENT),
+        "--mca", "plm_rsh_no_tree_spawn", 1, "--mca", "pml", "ob1", "--mca", "btl", "tcp,self",
+        "--mca", "mpi_yield_when_idle", 1, "--mca", "osc", "^ucx",
+        "--mca", "orte_tmpdir_base", folder,
+        MCASTCTL, "run", name, "--timeout", 60, "--", folder / name, rounds)
+
+
 def test_two_mpi_jobs_each_hear_only_themselves_across_an_sm_restart(lab):
     nodes = [lab[number].start() for number in (1, 2, 3)]
-    agent = write_program(Path("/run/lab/agent"), AGENT)
-    jobs = {}
-    for name in "left", "right":
-        # In a shared folder, one orted removes what the other has just made, and its mpirun hangs.
-        folder = Path("/run/lab", name)
-        folder.mkdir()
-        (folder / name).symlink_to(BUILD / "tools/mpi-broadcast")
-        jobs[name] = lab[0].spawn(
-            "mpirun", "--allow-run-as-root", "--host", "node1,node2,node3", "--bind-to", "none",
-            "--mca", "plm_rsh_agent", agent, "--mca", "plm_rsh_no_tree_spawn", 1,
-            "--mca", "pml", "ob1", "--mca", "btl", "tcp,self", "--mca", "mpi_yield_when_idle", 1,
-            "--mca", "osc", "^ucx", "--mca", "orte_tmpdir_base", folder,
-            MCASTCTL, "run", name, "--timeout", 60, "--", folder / name, 100)
+    jobs = {name: start_mpi_job(lab, name, "node1,node2,node3", 100) for name in ("left", "right")}
 
     # Its ranks stand still, so that a job cannot end before the other starts or the SM restarts.
     def stop_those_under_way():
@@ -84,6 +87,22 @@ def test_two_mpi_jobs_each_hear_only_themselves_across_an_sm_restart(lab):
         heard.append(ranks[0])
     assert set(heard) == set(groups)
     wait_for(lambda: not set(groups) & set(lab.groups_at_sa()))
+
+
+def test_an_mpi_job_follows_its_group_to_a_new_mlid_over_a_restart_of_the_daemon(lab):
+    nodes = [lab[number].start("[daemon]\nmlid = off\nprotect = no\n") for number in (1, 2)]
+    with lab.clear_of_ipoib():
+        job = start_mpi_job(lab, "moved", "node1,node2", 100)
+        job.wait_for_output("round 10 ", timeout=180)
+        run("pkill", "-STOP", "-x", "moved")
+    nodes[1].stop(signal.SIGUSR2)
+    nodes[1].start(None)
+    lab.restart_sm()
+    for node in nodes:
+        group, = node.wait_until_all(state="joined", generation=2)
+    run("pkill", "-CONT", "-x", "moved")
+    assert job.process.wait(180) == 0, job.output
+    assert job.output.count(f"now has MLID {group['mlid']}") == job.output.count("had 100") == 2
 
 
 class Slurm:
@@ -140,9 +159,27 @@ def test_slurm_jobs_get_a_group_that_goes_when_they_do(lab):
     slurm.run("scancel", 2)
     wait_for(lambda: mgid not in lab.groups_at_sa())
 
-    # One daemon gone and one stuck: the job runs without a group, and no node is drained.
-    Path("/etc/mcastd-slurm.conf").write_text("timeout=1\n")
-    lab.undo(Path("/etc/mcastd-slurm.conf").unlink)
+    # A heterogeneous job has one group, also in a step of its second component alone.
+    task = ["sh", "-c", "echo task:$MCAST_JOB:$MCAST_MGID"]
+    startup = write_program(Path("/run/lab/slurm/startup"), 'echo "$0" >>"$BASH_ENV.log"\n')
+    steps = (f"export BASH_ENV={startup}; srun {shlex.join(task)} : {shlex.join(task)}; "
+             f"srun --het-group=1 {shlex.join(task)}")
+    tasks = re.findall(r"task:(\S+)", slurm.run("salloc", "-N1", ":", "-N1", "sh", "-c", steps))
+    assert len(tasks) == 3 and len(set(tasks)) == 1 and tasks[0].startswith("slurm-lab-3:ff12:")
+    assert not Path(f"{startup}.log").exists()
+    wait_for(lambda: not any(node.groups() for node in nodes))
+
+    # With no multicast on a node, a hook that waited would outlast the test.
+    settings = Path("/etc/mcastd-slurm.conf")
+    settings.write_text("timeout=600\n")
+    lab.undo(lambda: settings.unlink(missing_ok=True))
+    nodes[0].config.write_text("[daemon]\ninterface = absent\n")
+    nodes[0].ctl("reload")
+    assert sorted(re.findall(r"ran:(\w*)", slurm.run(*show, "echo ran:$MCAST_MGID"))) == ["", "ff12"]
+    wait_for(lambda: not any(node.groups() for node in nodes))
+
+    # One daemon gone and one stuck: within Slurm's own time-outs, the job runs without a group.
+    settings.unlink()
     nodes[0].stop()
     nodes[1].daemon.process.send_signal(signal.SIGSTOP)
     assert slurm.run(*show, "echo ran:$MCAST_MGID").count("ran:\n") == 2

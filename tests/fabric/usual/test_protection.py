@@ -393,7 +393,7 @@ def test_list_and_watch_name_the_programs_and_leave_held_groups_alone(lab, node)
                                   "command": r"a\x1b[2J\x0ab"}]
     assert group.items() >= {"group": GROUP, "interface": "ib0", "space": "udp", "device": "sib1",
                              "mlid": node.at_sa()[MGID]}.items()
-    assert re.search(rf"{GROUP} +ib0 +udp +ready +{MGID} .*\[{program.process.pid}\]\n$",
+    assert re.search(rf"{GROUP} +ib0 +udp +ready +{MGID} .*\[{program.process.pid}\] +nobody\n$",
                      node.ctl("list", "--protected").stdout)
     assert node.ctl("list", "--protected", "239.5.5.5").stdout == "No such group is protected.\n"
     lab.restart_sm()

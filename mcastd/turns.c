@@ -1,4 +1,4 @@
-#include "mcastd/api/turns.h"
+#include "mcastd/turns.h"
 
 #include <sys/eventfd.h>
 #include <unistd.h>
@@ -10,13 +10,12 @@ struct turn_user {
 	UT_hash_handle hh;
 	TAILQ_ENTRY(turn_user) entry;
 	uint32_t uid;
-	size_t takers;
+	size_t takers, clients;
 	TAILQ_HEAD(, turn_taker) queue;
 };
 
-/* The sockets have an epoll of their own, since the loop would serve them in their order alone. */
+/* They have an epoll of their own, since the loop would serve them in their order alone. */
 struct turns {
-	turn_handler *serve;
 	int epoll;
 	int bell; /* keeps the epoll readable while some are queued */
 	bool is_ringing;
@@ -86,17 +85,16 @@ static int give_turn(sd_event_source *source, int fd, uint32_t events, void *con
 		struct turn_taker *taker = TAILQ_FIRST(&TAILQ_FIRST(&turns->queue)->queue);
 
 		dequeue(turns, taker);
-		turns->serve(taker);
+		taker->serve(taker);
 	}
 	set_bell(turns, !TAILQ_EMPTY(&turns->queue));
 	return 0;
 }
 
-struct turns *turns_open(struct loop *loop, turn_handler *serve)
+struct turns *turns_open(struct loop *loop)
 {
 	struct turns *turns = allocate(1, sizeof(*turns));
 
-	turns->serve = serve;
 	turns->epoll = epoll_create1(EPOLL_CLOEXEC);
 	turns->bell = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
 	TAILQ_INIT(&turns->queue);
@@ -112,6 +110,8 @@ struct turns *turns_open(struct loop *loop, turn_handler *serve)
 
 void turns_close(struct turns *turns)
 {
+	if (!turns)
+		return;
 	loop_unwatch(turns->source);
 	if (turns->epoll >= 0)
 		close(turns->epoll);
@@ -128,20 +128,20 @@ static struct turn_user *find_user(const struct turns *turns, uint32_t uid)
 	return user;
 }
 
-size_t turns_count_of(const struct turns *turns, uint32_t uid)
+size_t turns_clients_of(const struct turns *turns, uint32_t uid)
 {
 	const struct turn_user *user = find_user(turns, uid);
 
-	return user ? user->takers : 0;
+	return user ? user->clients : 0;
 }
 
 static int arm(struct turns *turns, int operation, struct turn_taker *taker, uint32_t events)
 {
-	return epoll_ctl(turns->epoll, operation, taker->socket,
+	return epoll_ctl(turns->epoll, operation, taker->fd,
 			 &(struct epoll_event){ events | EPOLLONESHOT, { .ptr = taker } });
 }
 
-void turns_add(struct turns *turns, struct turn_taker *taker, int socket, uint32_t uid)
+void turns_add(struct turns *turns, struct turn_taker *taker, uint32_t uid)
 {
 	struct turn_user *user = find_user(turns, uid);
 
@@ -152,7 +152,8 @@ void turns_add(struct turns *turns, struct turn_taker *taker, int socket, uint32
 		HASH_ADD(hh, turns->users, uid, sizeof(uid), user);
 	}
 	user->takers++;
-	*taker = (struct turn_taker){ .user = user, .socket = socket };
+	user->clients += taker->is_client;
+	taker->user = user;
 	if (arm(turns, EPOLL_CTL_ADD, taker, EPOLLIN))
 		abort(); /* the kernel is out of memory */
 }
@@ -160,7 +161,8 @@ void turns_add(struct turns *turns, struct turn_taker *taker, int socket, uint32
 void turns_remove(struct turns *turns, struct turn_taker *taker)
 {
 	dequeue(turns, taker);
-	epoll_ctl(turns->epoll, EPOLL_CTL_DEL, taker->socket, NULL);
+	epoll_ctl(turns->epoll, EPOLL_CTL_DEL, taker->fd, NULL);
+	taker->user->clients -= taker->is_client;
 	if (--taker->user->takers)
 		return;
 	HASH_DEL(turns->users, taker->user); /* NOLINT(clang-analyzer-*): uthash */
