@@ -39,6 +39,7 @@ struct call {
 	json_t *parameters; /* only during the method's first function */
 	bool more, oneway;
 	bool is_done, list_is_open;
+	bool awaits_news; /* set by is_ready: it need not be asked until the core has news */
 	const struct task *task;
 	void *state;
 	usec deadline;

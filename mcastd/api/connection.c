@@ -10,15 +10,13 @@
 #define REQUEST_BYTES_MAX(caller) ((size_t)((caller)->is_privileged ? 1024 : 32) << 10)
 #define REQUEST_VALUES_MAX(caller) ((size_t)((caller)->is_privileged ? 20000 : 1000))
 
-static void set_parked(struct connection *connection, bool parked)
+static void park(struct connection *connection, struct connection_list *list)
 {
-	struct connection_list *list = &connection->connections->parked;
-
-	if (parked && !connection->is_parked)
+	if (connection->parking)
+		TAILQ_REMOVE(connection->parking, connection, parked_entry);
+	if (list)
 		TAILQ_INSERT_TAIL(list, connection, parked_entry);
-	else if (!parked && connection->is_parked)
-		TAILQ_REMOVE(list, connection, parked_entry);
-	connection->is_parked = parked;
+	connection->parking = list;
 }
 
 static void end_call(struct connection *connection)
@@ -40,7 +38,7 @@ static size_t *count_of(struct connections *connections, const struct caller *ca
 static void connection_close(struct connection *connection)
 {
 	end_call(connection);
-	set_parked(connection, false);
+	park(connection, NULL);
 	TAILQ_REMOVE(&connection->connections->all, connection, entry);
 	--*count_of(connection->connections, &connection->caller);
 	turns_remove(connection->connections->turns, &connection->taker);
@@ -169,20 +167,42 @@ static void serve(struct turn_taker *taker)
 		connection_close(connection);
 		return;
 	}
-	set_parked(connection, connection->in_call && !has_work);
+	park(connection,
+	     connection->in_call && !has_work ? &connection->connections->parked : NULL);
 	turns_await(connection->connections->turns, taker,
 		    has_work		  ? EPOLLOUT
 		    : connection->in_call ? 0
 					  : EPOLLIN);
 }
 
+static void rouse_sleepers(struct connections *connections)
+{
+	uint64_t news = core_news_count(connections->service.setup->core);
+
+	if (!TAILQ_EMPTY(&connections->asleep) && news == connections->news_seen &&
+	    !loop_is_due(connections->service.loop, connections->first_deadline))
+		return;
+	connections->news_seen = news;
+	connections->first_deadline = NEVER;
+	FOR_EACH_SAFE(connection, &connections->asleep, parked_entry)
+		park(connection, &connections->parked);
+}
+
 void connections_wake(struct connections *connections)
 {
-	FOR_EACH_SAFE(connection, &connections->parked, parked_entry)
-		if (is_ready(&connection->call)) {
-			set_parked(connection, false);
+	rouse_sleepers(connections);
+	FOR_EACH_SAFE(connection, &connections->parked, parked_entry) {
+		struct call *call = &connection->call;
+
+		if (is_ready(call)) {
+			park(connection, NULL);
 			turns_await(connections->turns, &connection->taker, EPOLLOUT);
+		} else if (call->awaits_news) {
+			park(connection, &connections->asleep);
+			connections->first_deadline =
+				smaller(connections->first_deadline, call->deadline);
 		}
+	}
 }
 
 void connection_open(struct connections *connections, const struct caller *caller)
@@ -204,6 +224,7 @@ void connections_open(struct connections *connections, struct loop *loop, struct
 					     .turns = loop->turns };
 	TAILQ_INIT(&connections->all);
 	TAILQ_INIT(&connections->parked);
+	TAILQ_INIT(&connections->asleep);
 }
 
 void connections_close(struct connections *connections)

@@ -13,7 +13,7 @@ struct connection {
 	struct buffer input, output;
 	struct call call;
 	bool in_call;
-	bool is_parked; /* its task waits for the core */
+	struct connection_list *parking; /* where its task waits for the core, or NULL */
 	bool input_ended, must_close;
 };
 
@@ -21,7 +21,11 @@ TAILQ_HEAD(connection_list, connection);
 
 struct connections {
 	struct service service;
-	struct connection_list all, parked;
+	struct connection_list all;
+	struct connection_list parked; /* asked in every turn */
+	struct connection_list asleep; /* until the core has news, or the first deadline */
+	uint64_t news_seen;
+	usec first_deadline;
 	struct turns *turns;
 	size_t privileged, others;
 };

@@ -131,13 +131,14 @@ bool holding_has_outcome(struct call *call, bool (*look)(struct call *call))
 {
 	struct holding *holding = call->state;
 
-	if (!request_has_news(holding->request))
-		return false;
-	holding->awaits_attempt = false;
-	if (look(call))
-		return true;
-	if (!holding->awaits_attempt)
-		request_await_news(holding->request);
+	if (request_has_news(holding->request)) {
+		holding->awaits_attempt = false;
+		if (look(call))
+			return true;
+		if (!holding->awaits_attempt)
+			request_await_news(holding->request);
+	}
+	call->awaits_news = !request_has_news(holding->request);
 	return false;
 }
 

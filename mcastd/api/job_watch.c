@@ -93,6 +93,7 @@ static bool has_news(struct call *call)
 {
 	const struct job_stream *stream = call->state;
 
+	call->awaits_news = true;
 	return follower_has_news(stream->follower);
 }
 

@@ -253,6 +253,9 @@ void cursor_close(struct core *core, struct cursor *cursor);
 struct follower *follower_open(struct core *core, const struct identity *job, int pid);
 bool follower_has_news(const struct follower *follower);
 
+/* Rises when a follower or a waiting request gets news. */
+uint64_t core_news_count(const struct core *core);
+
 /* Takes the news, and returns whose holds stand for the job now, or NULL. */
 const struct holder *follower_take(struct core *core, struct follower *follower);
 void follower_close(struct follower *follower);

@@ -266,6 +266,7 @@ struct core {
 	struct account *accounts;
 	size_t process_count;
 	struct follower_list idle_followers;
+	uint64_t follower_news;
 	usec next_expiry;
 	usec abandoned_joins_end_at; /* until then the kernel may go on sending one */
 

@@ -14,6 +14,11 @@ struct follower *follower_open(struct core *core, const struct identity *job, in
 	return follower;
 }
 
+uint64_t core_news_count(const struct core *core)
+{
+	return core->follower_news;
+}
+
 bool follower_has_news(const struct follower *follower)
 {
 	return follower->has_news;

@@ -1,5 +1,7 @@
 #include "mcastd/core/holds/holders.h"
 
+#include "mcastd/core/member/feed.h"
+
 #define LABEL_SIZE (JOB_NAME_MAX + 1024)
 
 struct account *account_find(const struct core *core, uint32_t uid)
@@ -98,7 +100,8 @@ struct holder *holder_get(struct core *core, const struct identity *identity)
 	holder->account = is_runtime(identity) ? account_enter(core, identity) : NULL;
 	TAILQ_INIT(&holder->holds);
 	LIST_FOREACH(follower, &core->idle_followers, entry)
-		follower->has_news |= is_of_job(identity, &follower->who);
+		if (is_of_job(identity, &follower->who))
+			feed_tell(core, follower);
 	HASH_ADD_KEYPTR(hh, core->holders, holder->label, strlen(label), holder);
 	return holder;
 }
@@ -128,7 +131,7 @@ void holder_tidy(struct core *core, struct holder *holder)
 		LIST_REMOVE(follower, entry);
 		LIST_INSERT_HEAD(&core->idle_followers, follower, entry);
 		follower->holder = NULL;
-		follower->has_news = true;
+		feed_tell(core, follower);
 	}
 	if (holder->account)
 		account_leave(core, holder->account, &holder->identity);

@@ -58,7 +58,7 @@ static void attach(struct core *core, struct hold *hold, const struct membership
 			      state_is_joined(&member->state));
 	}
 	roll_add(member, hold);
-	feed_tell_followers(hold->holder);
+	feed_tell_followers(core, hold->holder);
 	if ((predecessor || is_first) &&
 	    (member->history.generation || (predecessor && member->state.is_lost)))
 		member_store(core, member);
@@ -150,7 +150,7 @@ void hold_drop(struct core *core, struct hold *hold)
 {
 	struct membership *member = hold->member;
 
-	feed_tell_followers(hold->holder);
+	feed_tell_followers(core, hold->holder);
 	roll_remove(hold);
 	hold_free(core, hold);
 	holds_changed(core, member);

@@ -204,7 +204,7 @@ bool request_commit(struct request *request, usec expires_at, struct cause *caus
 		for (size_t i = request->pending; i-- > 0;)
 			find_hold(request, i)->provisional = was_provisional[i];
 	}
-	feed_tell_followers(holder);
+	feed_tell_followers(core, holder);
 	free(was_provisional);
 	return is_stored;
 }

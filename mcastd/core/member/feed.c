@@ -91,12 +91,18 @@ static void unlist(struct core *core, struct membership *member)
 	TAILQ_REMOVE(&core->feed, member, feed_entry);
 }
 
-void feed_tell_followers(const struct holder *holder)
+void feed_tell(struct core *core, struct follower *follower)
+{
+	core->follower_news += !follower->has_news;
+	follower->has_news = true;
+}
+
+void feed_tell_followers(struct core *core, const struct holder *holder)
 {
 	struct follower *follower;
 
 	LIST_FOREACH(follower, &holder->followers, entry)
-		follower->has_news = true;
+		feed_tell(core, follower);
 }
 
 void feed_touch_holds(struct core *core, struct membership *member)
@@ -115,7 +121,7 @@ void feed_touch(struct core *core, struct membership *member)
 {
 	feed_touch_holds(core, member);
 	FOR_EACH_HOLD(hold, member)
-		feed_tell_followers(hold->holder);
+		feed_tell_followers(core, hold->holder);
 }
 
 void feed_skip(struct core *core, struct membership *member)

@@ -7,7 +7,9 @@ void feed_touch(struct core *core, struct membership *member);
 
 /* Only the list of its holds has changed, which is no news to those who have the others. */
 void feed_touch_holds(struct core *core, struct membership *member);
-void feed_tell_followers(const struct holder *holder);
+
+void feed_tell(struct core *core, struct follower *follower);
+void feed_tell_followers(struct core *core, const struct holder *holder);
 
 /* Moves cursors off a membership that is about to leave the core's table. */
 void feed_skip(struct core *core, struct membership *member);
