@@ -150,7 +150,8 @@ def with_unit(lab, service, edit):
 
 def as_on_systemd_239(unit):
     later = "RestartKillSignal|PrivateIPC|ProtectHostname|ProtectKernelLogs|RestrictSUIDSGID"
-    return re.sub(rf"(?m)^({later})=.*", "", unit).replace("~@privileged", "~@privileged pidfd_open")
+    unit = re.sub(rf"(?m)^({later})=.*", "", unit)
+    return unit.replace("~@privileged", "~@privileged pidfd_open")
 
 
 def test_on_systemd_239_a_restart_sends_no_leave_and_processes_hold(lab, service):

@@ -175,7 +175,8 @@ def test_slurm_jobs_get_a_group_that_goes_when_they_do(lab):
     lab.undo(lambda: settings.unlink(missing_ok=True))
     nodes[0].config.write_text("[daemon]\ninterface = absent\n")
     nodes[0].ctl("reload")
-    assert sorted(re.findall(r"ran:(\w*)", slurm.run(*show, "echo ran:$MCAST_MGID"))) == ["", "ff12"]
+    output = slurm.run(*show, "echo ran:$MCAST_MGID")
+    assert sorted(re.findall(r"ran:(\w*)", output)) == ["", "ff12"]
     wait_for(lambda: not any(node.groups() for node in nodes))
 
     # One daemon gone and one stuck: within Slurm's own time-outs, the job runs without a group.
