@@ -290,10 +290,9 @@ bool range_may_be_mgid(const char *text, struct range *range)
 
 bool range_is_doubtful(const char *text, struct cause *doubt)
 {
-	struct range range;
+	struct range range = { 0 };
 
-	/* Scope 1 never leaves the host, and perftest's MGID has it. Most other MGIDs start ff12.
-	 */
+	/* Scope 1, as in perftest's MGID, never leaves the host. Most other MGIDs start ff12. */
 	if (range_may_be_mgid(text, &range) &&
 	    ((range.first.value.bytes[1] & 0x0f) == 1 || range.first.value.bytes[1] == 0x12))
 		return !fail(

@@ -183,9 +183,9 @@ uint8_t rate_code_within(double gbps)
 {
 	uint8_t best = 2;
 
-	for (uint8_t code = best; code < COUNT_OF(rates); code++)
+	for (size_t code = best; code < COUNT_OF(rates); code++)
 		if (rates[code] <= gbps && rates[code] > rates[best])
-			best = code;
+			best = (uint8_t)code;
 	return best;
 }
 

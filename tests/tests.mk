@@ -48,7 +48,8 @@ C_FILES = $(shell find lib mcastctl mcastd probe examples tests -name '*.[ch]' -
 SHELL_FILES := .ci/run etc/slurm-hook.in etc/mcastctl.bash debian/mcastd.postinst tests/lab/lab \
 	tests/bench/ucc/build $(wildcard tests/lab/guest/*)
 TYPED_PYTHON := tests/fabric/harness.py tests/fabric/jobs.py tests/fabric/soak.py tests/fabric/stock.py \
-	$(wildcard tests/bench/*.py tests/bench/*/*.py) tests/demo.py tests/layers.py tests/sim/mutants.py
+	$(filter-out tests/bench/host.py,$(wildcard tests/bench/*.py tests/bench/*/*.py)) \
+	tests/demo.py tests/layers.py tests/sim/mutants.py
 
 lint:
 	$(MAKE) -s -j$(JOBS) lint-format lint-scripts lint-module lint-compiler

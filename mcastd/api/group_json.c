@@ -176,7 +176,7 @@ static void add_subject(struct json_out *out, struct subject *subject)
 	const struct partition *partition = &subject->interface.partition;
 	bool has_all_holds;
 
-	if (subject->member.interface)
+	if (!subject->interface.link)
 		subject->interface = interface_view(subject->member.interface);
 	if (subject->hold)
 		take_job_from(subject, subject->hold);

@@ -91,14 +91,15 @@ void stand_ins_review(struct core *core)
 
 static void interface_free(struct core *core, struct interface *interface)
 {
+	struct stand_in *stand_in = interface->stand_in;
+
 	query_cancel(interface->readiness.query);
 	if (interface->edge)
 		core->actions->close_interface(core->context, interface->edge);
 	TAILQ_REMOVE(&core->interfaces, interface, entry);
-	if (interface->stand_in)
-		HASH_DEL(core->stand_ins,
-			 interface->stand_in); /* NOLINT(clang-analyzer-*): uthash */
-	free(interface->stand_in);
+	if (stand_in)
+		HASH_DEL(core->stand_ins, stand_in); /* NOLINT(clang-analyzer-*): uthash */
+	free(stand_in);
 	free(interface);
 }
 

@@ -445,8 +445,8 @@ class Lab:
             step()
         if self.needs_new_sm:
             running = {int(file.parent.name[2:]) for file in Path("/run/lab").glob("sm*/pid")}
-            for node in running - {0}:
-                self.fabric("sm-stop", node)
+            for number in running - {0}:
+                self.fabric("sm-stop", number)
             Path("/run/lab/partitions.conf").write_text(DEFAULT_PARTITION + "\n")
             self.fabric("sm-restart" if 0 in running else "sm-start", 0)
             self.wait_for_ipoib()

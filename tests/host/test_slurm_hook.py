@@ -45,7 +45,7 @@ def test_components_on_one_node_share_a_group_until_the_last_ends(node, hook):
         hook("prolog_slurmd", "options=(--no-wait)", SLURM_JOB_ID=component, SLURM_HET_JOB_ID=7)
     for component in 7, 8:
         assert list(node.holds().values()) == [[f"job:{os.geteuid()}:slurm-c-7"]]
-        hook("epilog_slurmd", SLURM_JOB_ID=component, SLURM_HET_JOB_ID=7)
+        hook("epilog_slurmd", SLURM_JOB_ID=component)
     assert node.holds() == {}
 
 

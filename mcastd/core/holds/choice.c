@@ -113,14 +113,15 @@ struct choice choose_interface(const struct core *core, const struct terms *term
 	count = count_candidates(core, terms->pkey, NULL, &found);
 	if (!count) {
 		explain_missing(core, terms->pkey, &choice);
-	} else if (count == 1 ||
-		   (usual && count_candidates(core, terms->pkey, usual->port, &found) == 1)) {
+		return choice;
+	}
+	if (count == 1 || (usual && count_candidates(core, terms->pkey, usual->port, &found) == 1))
 		choice.interface = found;
-	} else if (current && is_candidate(current, terms->pkey, NULL)) {
+	else if (current && is_candidate(current, terms->pkey, NULL))
 		choice.interface = interface_named(core, current->link.name);
-	} else if ((found = only_cabled(core, terms->pkey))) {
-		choice.interface = found;
-	} else {
+	else
+		choice.interface = only_cabled(core, terms->pkey);
+	if (!choice.interface) {
 		choice.kind = CHOICE_AMBIGUOUS;
 		choice.why =
 			verdict_of(REASON_NO_INTERFACE,

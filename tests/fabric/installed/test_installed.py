@@ -270,8 +270,10 @@ def test_the_unit_protects_programs_with_no_configuration_and_no_gap(lab, servic
 
 def test_an_upgrade_of_the_package_loses_no_datagram(lab, installed):
     def install(folder):
-        return service.run("dpkg", f"--admindir={database}", "--force-depends", "--force-confold",
-                           "--install", *folder.glob("mcastd_*.deb")).stdout
+        """Beside systemd, but in udev's network namespace, whose events postinst waits for."""
+        return run("nsenter", "-t", service.init, "--pid", "--mount", "dpkg",
+                   f"--admindir={database}", "--force-depends", "--force-confold", "--install",
+                   *folder.glob("mcastd_*.deb")).stdout
     service, node, database = installed, installed.node, Path("/run/lab/dpkg")
     database.mkdir()
     Path("/usr/sbin/policy-rc.d").unlink(missing_ok=True)  # a container's, which starts nothing

@@ -1,4 +1,5 @@
 import json
+import re
 import signal
 from pathlib import Path
 
@@ -165,14 +166,14 @@ def test_a_job_never_joins_a_stranger_that_was_given_its_mgid(lab, config, resto
 
 def test_birth_rises_when_the_owner_has_rebooted(lab):
     def birth():
-        service, = lab.services()
-        return int(service["ServiceData64_1"], 16)
+        found, = re.findall(r"ServiceData64\.1\.+(\w+)", lab[0].run("saquery", "-S").stdout)
+        return int(found, 16)
     owner = lab[1].start(prefix=["unshare", "--time", "--monotonic", 10**6])
     alloc(owner, "job", "--assigned")
-    before = wait_for(birth)
+    before = birth()
     owner.stop()
     alloc(owner.start(), "job", "--assigned")
-    assert wait_for(birth) > before
+    assert birth() > before
 
 
 def test_each_of_two_assigned_jobs_hears_of_its_own_new_group(lab):
