@@ -280,6 +280,7 @@ def test_an_upgrade_of_the_package_loses_no_datagram(lab, installed):
     Path("/etc/mcastd.conf").write_text("[group a]\naddress = 239.1.2.0/30\n")
     lab.undo(lambda: service.run("systemctl", "stop", "mcastd"))
     install(BUILD / "released/build/deb")
+    service.run("systemctl", "start", "mcastd")  # postinst cannot enable it in the lab's unit path
     assert node.call("org.varlink.service.GetInfo")["version"] == "0.1.0"
 
     # After an SM restart the programs' own joins are dead, so only the daemons' carry the traffic.

@@ -24,6 +24,7 @@ SlurmdSpoolDir={folder}/%n
 SlurmctldPidFile={folder}/slurmctld.pid
 SlurmdPidFile={folder}/%n.pid
 ProctrackType=proctrack/linuxproc
+SchedulerParameters=bf_interval=1
 MailProg=/bin/true
 Prolog={folder}/hook
 TaskProlog={folder}/hook
