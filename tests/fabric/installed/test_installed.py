@@ -297,7 +297,7 @@ def test_an_upgrade_of_the_package_loses_no_datagram(lab, installed):
     stream.wait_for_traffic()
 
     assert "over (0.1.0)" in install(BUILD / "deb")
-    service.wait_for_new_daemon(pid)
+    service.wait_for_new_daemon(pid, channels=2)  # that release's assigned MGIDs are link-local
     stream.wait_for_traffic()
     assert node.call("org.varlink.service.GetInfo")["version"] == "0.2.0"
     assert {group["group"]: group["holds"] for group in node.groups()} == before
