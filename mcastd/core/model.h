@@ -27,10 +27,18 @@ struct room {
 	bool is_short, was_short; /* of MLIDs or of places, since and before the last reset */
 };
 
+/* Since the last reset. */
+struct crowd {
+	usec look_at; /* whether IPoIB is back */
+	usec first_turn_at; /* 0 until it is */
+	usec sent_at; /* the last request */
+};
+
 struct port {
 	TAILQ_ENTRY(port) entry;
 	struct port_facts facts;
 	struct pacer pacer;
+	struct crowd crowd;
 	struct slots slots;
 	TAILQ_HEAD(, query) queries;
 	unsigned query_count;

@@ -26,6 +26,7 @@ void pacer_restart(struct pacer *pacer)
 {
 	*pacer = (struct pacer){ .window = 1,
 				 .in_flight = pacer->in_flight,
+				 .lid = pacer->lid,
 				 .latency = pacer->latency };
 }
 
@@ -39,11 +40,13 @@ usec pacer_next(const struct pacer *pacer, usec now)
 /*
  * One request from each of many nodes is already too many, so a node rests between them. A steep
  * rise holds the queue near PROMPT; a gentler one beyond lets a burst drain without leaving the SA
- * idle for long. `make bench-sim` shows the effect of these factors.
+ * idle for long, as does the end of the rest at the port's turn. `make bench-sim` shows the effect
+ * of these factors.
  */
-static usec rest_after(usec queue)
+static usec rest_after(const struct pacer *pacer, usec queue)
 {
-	return smaller(6 * (queue - PROMPT), 3 * queue + 600 * MS);
+	return smaller(6 * (queue - PROMPT),
+		       smaller(3 * queue, pacer->lid * TURN_A_LID) + 600 * MS);
 }
 
 /* A queue changes while this port rests. A delay that does not is the SA's own, and no overload. */
@@ -81,7 +84,7 @@ void pacer_answered(struct pacer *pacer, usec sent_at, usec now)
 		pacer->slowed_at = now;
 	}
 	pacer->delay = pacer->delay ? (3 * pacer->delay + delay) / 4 : delay;
-	pacer->resume_at = pacer->window == 1 ? now + rest_after(queue) : 0;
+	pacer->resume_at = pacer->window == 1 ? now + rest_after(pacer, queue) : 0;
 }
 
 bool pacer_is_jammed(const struct pacer *pacer, usec now)

@@ -9,9 +9,13 @@
 /* By then its last copy of a request has gone out. */
 #define KERNEL_PATIENCE (4 * SECOND)
 
+/* About the SA's time for one port's groups. A port's LID times this is its turn among all. */
+#define TURN_A_LID MS
+
 struct pacer {
 	unsigned window; /* requests that may be in flight */
 	unsigned in_flight;
+	uint16_t lid;
 	usec delay; /* smoothed time to an answer */
 	usec latency; /* the part of it that is not a queue; 0 until two answers have shown one */
 	usec last_delay;

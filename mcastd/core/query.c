@@ -1,5 +1,6 @@
 #include "mcastd/core/query.h"
 
+#include "mcastd/core/crowd.h"
 #include "mcastd/core/places.h"
 
 /* As long as the kernel tries a join. */
@@ -105,7 +106,7 @@ static void transmit(struct core *core, struct query *query)
 {
 	uint32_t tid = query->id * QUERY_TRIES_MAX + query->tries;
 
-	query->sent_at[query->tries++] = core->now;
+	query->sent_at[query->tries++] = query->port->crowd.sent_at = core->now;
 	query->resend_at = core->now + patience(core, query);
 	query->request.timeout = timeout_for(query, query->resend_at - core->now);
 	query->timed_out_at = core->now + query->request.timeout;
@@ -116,7 +117,7 @@ static void transmit(struct core *core, struct query *query)
 
 bool query_has_room(struct core *core, struct port *port)
 {
-	return core_is_due(core, slots_next(&port->slots, core->now));
+	return crowd_allows(core, port) && core_is_due(core, slots_next(&port->slots, core->now));
 }
 
 struct query *query_start(struct core *core, struct port *port, enum query_style style,

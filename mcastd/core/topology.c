@@ -50,6 +50,7 @@ static void port_reset(struct core *core, struct port *port)
 	port->extent.known_until = port->debts_asked_at = port->futile_choices = 0;
 	room_reset(core, port);
 	port->heard_at = port->unheard_at = 0;
+	port->crowd = (struct crowd){ 0 };
 	port->was_reset = true;
 	TAILQ_FOREACH(interface, &core->interfaces, entry)
 		if (interface->port == port)
@@ -120,6 +121,7 @@ static bool port_update(struct core *core, const struct port_facts *facts)
 	free(port->facts.pkeys);
 	port->facts = *facts;
 	port->facts.pkeys = pkeys;
+	port->pacer.lid = facts->lid;
 	return could_ask != port_can_ask(port) || pkey_error != facts->pkey_error;
 }
 

@@ -154,6 +154,7 @@ void host_start(struct node *node, unsigned number)
 		.pkeys = node->pkeys,
 		.pkey_count = PKEY_SLOTS,
 		.umad_error = chance(15) ? EACCES : 0,
+		.lid = chance(15) ? 1300 : 1, /* high enough to give way to IPoIB */
 	};
 	for (unsigned i = 0; i < LINKS; i++) {
 		node->links[i].facts = (struct link_facts){

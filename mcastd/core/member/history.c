@@ -36,6 +36,13 @@ void history_inherit(struct membership *member, const struct history *from)
 {
 	struct history *history = &member->history, own = *history;
 
+	/* A protection has kept it joined, so no confirmation is to come that would notice a
+	 * change. */
+	if (state_is_joined(&member->state)) {
+		history->generation = from->generation +
+				      (!from->generation || from->fingerprint != own.fingerprint);
+		return;
+	}
 	*history = *from;
 	history->has_moved = true;
 	if (state_is_member(&member->state) || own.wanted_mlid) {

@@ -4,6 +4,7 @@ import json
 import re
 import signal
 import sys
+from pathlib import Path
 
 import pytest
 from harness import (DEFAULT_PARTITION, IPOIB_OWN, MCASTCTL, NOBODY, PUMP, STRANGER, Stream, run,
@@ -153,6 +154,25 @@ def take_mlids_for_ipoib(lab, streams):
     lab[3].ip(*(f"address add fd00::{i}:1/128 dev ib0 nodad" for i in range(1, 33)))
     lab.undo(lambda: lab[3].ip("address flush dev ib0 to fd00::/8"))
     wait_for(lambda: all(occupant(lab, stream.mlid) for stream in streams))
+
+
+def test_a_port_with_a_high_lid_gives_way_to_ipoib_and_still_recovers(lab, pair):
+    def give_lid(lid):
+        lab.sm("stop")
+        Path("/run/lab/sm0/guid2lid").write_text(f"0x0014050000000201 {lid:#06x} {lid:#06x}\n\n")
+        lab.sm("start")
+        wait_for(lambda: f"Base lid: {lid}\n" in pair[0].run("ibstat").stdout)
+        lab.wait_for_ipoib()
+    usual = pair[0].json("ports")["ports"][0]["lid"]
+    lab.undo(lambda: give_lid(usual))
+    give_lid(2000)
+    streams = ready(lab, pair, GROUP, "::")
+    held = pair[0].join("239.9.9.9")
+    lab.restart_sm()
+    for stream in streams:
+        stream.wait_for_protection("restored", "carried")
+        stream.wait_for_traffic()
+    pair[0].wait_until_all(state="joined", rejoins=1, mlid=held["mlid"])
 
 
 def test_traffic_returns_when_ipoib_has_taken_the_mlid(lab, pair):

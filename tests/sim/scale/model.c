@@ -5,7 +5,7 @@
 #define KERNEL_RESEND (300 * MS)
 #define KERNEL_SENDS 11
 #define IPOIB_BACK_OFF_MAX (16 * SECOND)
-#define TIME_LIMIT (180 * SECOND)
+#define TIME_LIMIT (300 * SECOND)
 #define BOOT_GAP (3 * MS)
 #define PORT_ID 1
 
@@ -41,6 +41,8 @@ static struct {
 	size_t letter_count;
 	uint32_t last_tid;
 	unsigned complete_nodes;
+	size_t ipoib_joins_due;
+	usec ipoib_joined_at;
 } fabric;
 
 static struct core *enter(struct node *node)
@@ -128,9 +130,12 @@ static void answer_join(void *subject, uint64_t tid)
 	if (ticket->member) {
 		sa_perform(&request, &record);
 		core_joined(enter(node), ticket->member, ticket, &record, 0);
-	} else if (!node->ipoib_joined++) {
-		for (size_t i = 1; i < IPOIB_JOINS; i++)
-			start_join(&node->ipoib[i], 0);
+	} else {
+		fabric.ipoib_joins_due--;
+		fabric.ipoib_joined_at = now;
+		if (!node->ipoib_joined++)
+			for (size_t i = 1; i < IPOIB_JOINS; i++)
+				start_join(&node->ipoib[i], 0);
 	}
 	run(node);
 }
@@ -332,6 +337,7 @@ static void reregister(void *subject, uint64_t unused)
 	(void)unused;
 	if (!fabric.scenario->without_ipoib) {
 		node->ipoib_joined = 0;
+		fabric.ipoib_joins_due += IPOIB_JOINS;
 		for (size_t i = 0; i < IPOIB_JOINS; i++)
 			node->ipoib[i] = (struct ticket){ .node = node };
 		start_join(node->ipoib, 0);
@@ -370,6 +376,11 @@ struct result simulate(const struct scenario *scenario)
 	while (fabric.complete_nodes < scenario->nodes && agenda_step(awake_at + TIME_LIMIT))
 		continue;
 	result.took = fabric.complete_nodes < scenario->nodes ? NEVER : now - awake_at;
+	while (fabric.ipoib_joins_due && agenda_step(awake_at + TIME_LIMIT))
+		continue;
+	result.ipoib_took = fabric.ipoib_joins_due || !fabric.ipoib_joined_at
+				    ? NEVER
+				    : fabric.ipoib_joined_at - awake_at;
 	for (unsigned i = 0; i < scenario->nodes; i++) {
 		core_free(nodes[i].core);
 		free(nodes[i].tickets);

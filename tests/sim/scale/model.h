@@ -22,6 +22,7 @@ struct scenario {
 };
 
 struct result {
+	usec ipoib_took; /* NEVER also if it is left out */
 	usec took; /* NEVER if it was not done in time */
 	usec busy_for, longest_wait; /* of the SA */
 	uint64_t requests, dropped, whole_tables;

@@ -6,7 +6,7 @@
 
 #define ALLOWANCE 1.5
 #define JOB_REQUESTS_MAX 4
-#define HEADING "%-52s %7s %7s %6s %9s %6s %6s\n"
+#define HEADING "%-52s %7s %7s %6s %9s %6s %6s %6s\n"
 
 static double fewest_requests(const struct scenario *scenario)
 {
@@ -23,14 +23,17 @@ static bool measure(const struct scenario *scenario)
 	double limit = scenario->deadline ? (double)scenario->deadline : ALLOWANCE * least;
 	double cost = (double)result.requests / fewest;
 	bool met = (double)result.took <= limit && (scenario->deadline || cost <= ALLOWANCE);
-	char seconds[16] = "never", ratio[16] = "-";
+	char seconds[16] = "never", ratio[16] = "-", ipoib[16] = "-";
 
 	if (result.took != NEVER)
 		snprintf(seconds, sizeof(seconds), "%.3f", (double)result.took / SECOND);
 	if (result.took != NEVER && !scenario->deadline)
 		snprintf(ratio, sizeof(ratio), "%.2f", (double)result.took / least);
-	printf("%-52s %7s %7.3f %6s %9" PRIu64 " %6.2f %6.2f  %s\n", scenario->name, seconds,
+	if (result.ipoib_took != NEVER)
+		snprintf(ipoib, sizeof(ipoib), "%.1f", (double)result.ipoib_took / SECOND);
+	printf("%-52s %7s %7.3f %6s %9" PRIu64 " %6.2f %6.2f %6s  %s\n", scenario->name, seconds,
 	       limit / SECOND, ratio, result.requests, cost, (double)result.longest_wait / SECOND,
+	       ipoib,
 	       scenario->work == WORK_NONE ? "(no daemon)"
 	       : met			   ? "ok"
 					   : "MISSED");
@@ -46,7 +49,7 @@ static bool measure_waking(void)
 
 	for (; scenario.deaf_for <= 2 * SECOND; scenario.deaf_for += 5 * MS)
 		worst = larger(worst, simulate(&scenario).took);
-	printf("%-52s %7.3f %7.3f %31s %s\n", "1 x 1, SA deaf for up to 2 s: the worst",
+	printf("%-52s %7.3f %7.3f %38s %s\n", "1 x 1, SA deaf for up to 2 s: the worst",
 	       (double)worst / SECOND, (double)limit / SECOND, "",
 	       worst <= limit ? "ok" : "MISSED");
 	return worst <= limit;
@@ -114,7 +117,7 @@ int main(int argc, char **argv)
 	setlinebuf(stdout);
 	printf("Simulated: an SM restart, with an SA that answers %u requests a second.\n" HEADING,
 	       (unsigned)(SECOND / SERVICE_TIME), "nodes x groups", "seconds", "target", "/least",
-	       "requests", "/least", "queue");
+	       "requests", "/least", "queue", "IPoIB");
 	for (size_t i = 0; i < COUNT_OF(scenarios); i++)
 		met &= measure(&scenarios[i]);
 	met &= measure_waking();
