@@ -191,7 +191,7 @@ static bool is_spent(const struct core *core, const struct query *query)
 		core->now >= query->sent_at[0] + larger(GIVE_UP_AFTER, queue_bound(query->port)));
 }
 
-static void ignore(struct core *core, const struct query *query, const struct sa_reply *reply)
+void query_ignore(struct core *core, const struct query *query, const struct sa_reply *reply)
 {
 	(void)core, (void)query, (void)reply;
 }
@@ -201,7 +201,7 @@ static void check_on_sa(struct core *core, struct port *port)
 {
 	struct sa_request request = { .operation = SA_GET_GROUP, .group.mlid = MLID_LAST };
 
-	query_start(core, port, QUERY_SINGLE, &request, ignore, NULL);
+	query_start(core, port, QUERY_SINGLE, &request, query_ignore, NULL);
 }
 
 /* What the SA does with a key says nothing of what it does without. */

@@ -63,3 +63,6 @@ static inline bool query_is_void(const struct query *query, const struct sa_repl
 {
 	return query->is_outdated || reply->outcome == SA_ABORTED;
 }
+
+/* For a request whose answer does not matter. */
+query_handler query_ignore;

@@ -9,6 +9,17 @@ bool keeps_mlids(const struct node *node)
 	return !node->port.umad_error && node->settings.mlid_mode != MLID_OFF;
 }
 
+static struct sight before_restart[NODES_MAX][USERS_MAX];
+
+/* One that was out of the group may remember an MLID from an earlier SM. */
+static bool was_in(const struct node *node, const struct gid *mgid)
+{
+	FOR_EACH_IN(sight, before_restart[node->number], USERS_MAX)
+		if (sight->state == STATE_JOINED && gid_equal(&sight->mgid, mgid))
+			return true;
+	return false;
+}
+
 /* Someone who cannot ask for an MLID got to the SA first, or a group of theirs took this one. */
 static bool was_contested(const struct sight *before)
 {
@@ -17,13 +28,15 @@ static bool was_contested(const struct sight *before)
 	if (mgid_is_assigned(&before->mgid))
 		return mgid_is_link_assigned(&before->mgid) || world.sa.next_assigned > 0;
 	return group && (group->asked_mlid == before->mlid || group->asked_mlid >= PIN_FIRST ||
-			 !keeps_mlids(group->creator));
+			 !keeps_mlids(group->creator) || !was_in(group->creator, &before->mgid));
 }
 
-/* A follower that finds its MLID taken leaves no trace at the SA. */
+/* A follower that finds its MLID taken leaves no group at the SA. */
 static bool may_change(const struct user *user, const struct sight *before)
 {
 	if (user->address.kind == ADDRESS_MGID)
+		return true;
+	if (user->terms.job && world.sa.was_taken[before->mlid - MLID_FIRST])
 		return true;
 	if (user->terms.job)
 		FOR_EACH_IN(group, world.sa.groups, world.sa.group_count)
@@ -46,13 +59,13 @@ static void check_unchanged(const struct node *node, const struct user *user,
 
 void check_clean_restart(void)
 {
-	struct sight before[NODES_MAX][USERS_MAX] = { 0 };
 	bool is_down[NODES_MAX] = { 0 };
 
+	memset(before_restart, 0, sizeof(before_restart));
 	TRACE(NULL, "STEP a clean SM restart");
 	FOR_EACH_NODE(node) {
 		FOR_EACH_USER(user, node)
-			before[node->number][user - node->users] = daemon_see(user);
+			before_restart[node->number][user - node->users] = daemon_see(user);
 		protection_expect(node);
 		is_down[node->number] = chance(25);
 		if (is_down[node->number])
@@ -71,5 +84,5 @@ void check_clean_restart(void)
 		FOR_EACH_USER(user, node)
 			if (keeps_mlids(node) && link_for_user(node, user))
 				check_unchanged(node, user,
-						&before[node->number][user - node->users]);
+						&before_restart[node->number][user - node->users]);
 }

@@ -48,6 +48,8 @@ static struct sa_group *create(struct group_record record, const struct node *cr
 
 	for (uint16_t lowest = MLID_FIRST; !is_free(record.mlid); lowest++)
 		record.mlid = lowest;
+	if (asked_mlid >= MLID_FIRST && asked_mlid != record.mlid)
+		sa->was_taken[asked_mlid - MLID_FIRST] = true;
 	if (!record.mtu)
 		record.mtu = 4;
 	if (!record.rate)
@@ -77,6 +79,7 @@ void sa_wipe(bool keep_services)
 {
 	sa->group_count = sa->next_assigned = 0;
 	sa->wiped_at = now;
+	memset(sa->was_taken, 0, sizeof(sa->was_taken));
 	excuses_end_at_wipe();
 	if (!keep_services)
 		sa->service_count = 0;

@@ -54,6 +54,7 @@ struct sa {
 	struct sa_service services[SLOTS];
 	size_t group_count, service_count;
 	uint8_t next_assigned;
+	bool was_taken[MLID_LAST + 1 - MLID_FIRST]; /* when a new group asked for it */
 	unsigned last_identity;
 	uint64_t births[JOBS]; /* the last that was published for each job */
 	usec born_at[JOBS];

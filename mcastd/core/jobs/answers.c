@@ -3,6 +3,7 @@
 #include "mcastd/core/member/apply.h"
 #include "mcastd/core/member/history.h"
 #include "mcastd/core/member/status.h"
+#include "mcastd/core/member/table.h"
 #include "mcastd/core/query.h"
 #include "mcastd/core/sa/failure.h"
 #include "mcastd/core/sa/strays.h"
@@ -16,11 +17,25 @@ static void let_go(struct core *core, struct assignment *assignment, struct verd
 	stage_wait(core, assignment, &verdict);
 }
 
-/* The SA has forgotten the port with no event, and so any other job here that has this MGID. */
+static void evict_by_value(struct core *core, const struct port *port, const struct gid *mgid)
+{
+	struct membership_key key = { .mgid = *mgid, .space = SPACE_UDP };
+
+	TAILQ_FOREACH(key.interface, &core->interfaces, entry) {
+		struct membership *member =
+			key.interface->port == port ? member_find(core, &key) : NULL;
+
+		if (member && state_is_joined(&member->state))
+			member_apply(core, member, EVENT_LOSS);
+	}
+}
+
+/* The SA has forgotten the port with no event, and so all else here that has this MGID. */
 static void evict_others(struct core *core, const struct assignment *assignment)
 {
 	struct assignment *other;
 
+	evict_by_value(core, assignment->member->key.interface->port, &assignment->mgid);
 	TAILQ_FOREACH(other, &core->assignments, entry)
 		if (other != assignment && other->claims_mgid &&
 		    gid_equal(&other->mgid, &assignment->mgid) &&

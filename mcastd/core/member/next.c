@@ -91,7 +91,7 @@ static struct next send(enum step step, const struct member_state *state,
 
 static bool must_pass_guard(const struct member_state *state, const struct circumstances *now)
 {
-	return now->is_guarded && now->uses_sa && state->guard != GUARD_PASSED;
+	return now->is_guarded && now->may_hear_sa && state->guard != GUARD_PASSED;
 }
 
 static struct next join_safely(const struct member_state *state, const struct circumstances *now)

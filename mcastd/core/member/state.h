@@ -118,6 +118,7 @@ struct circumstances {
 
 	/* Of its interface and port. */
 	bool has_port, is_roce, is_blocked, has_umad, can_ask, uses_sa;
+	bool may_hear_sa; /* no join has shown yet that the SA answers only the kernel */
 	bool has_heir; /* it is retired, and another interface is in its partition */
 	bool lacks_pkey;
 	bool must_yield; /* it was never joined, and others may have yet to regain what they had */

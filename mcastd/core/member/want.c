@@ -86,6 +86,7 @@ struct circumstances member_circumstances(const struct core *core, const struct 
 		.has_umad = interface->port && !interface->port->facts.umad_error,
 		.can_ask = port_can_ask(interface->port),
 		.uses_sa = interface_uses_sa(interface),
+		.may_hear_sa = port_can_ask(interface->port) && !interface->readiness.bypass_works,
 		.has_heir = interface->retired && interface_heir(core, interface),
 		.lacks_pkey = !interface->partition.present && interface->port &&
 			      !interface->port->facts.pkey_error,

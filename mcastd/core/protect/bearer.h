@@ -3,9 +3,6 @@
 
 #include "mcastd/core/protect/model.h"
 
-/* Marks the groups that only move the SM's counter on. */
-#define SCRATCH_QKEY 0x6d637264U
-
 /* Whether a membership of the daemon's accounts for the port's being in the group. */
 bool port_holds(const struct core *core, const struct port *port, const struct gid *mgid);
 

@@ -4,6 +4,7 @@
 #include "mcastd/core/protect/bearer.h"
 #include "mcastd/core/protect/revive.h"
 #include "mcastd/core/protect/table.h"
+#include "mcastd/core/sa/strays.h"
 
 struct entry {
 	struct group_record record;
@@ -136,6 +137,12 @@ static void compare(struct core *core, struct protection *protection,
 				       ? own
 				       : find(listing, &kept->bearer, kept->group.mlid);
 
+	/* A new SM has given the same values to a group in another partition, which takes over. */
+	if (own && (own->record.pkey | PKEY_FULL) != kept->group.pkey && !protection->is_pinned &&
+	    !port_partition(&protection->port->facts, kept->group.pkey).present) {
+		revive_end(core, protection);
+		return;
+	}
 	if (own)
 		own->is_known = true;
 	if (bearer && !mgid_is_link_assigned(&kept->bearer)) /* that may have to be retired too */

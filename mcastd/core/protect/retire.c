@@ -2,10 +2,10 @@
 
 #include "mcastd/core/places.h"
 #include "mcastd/core/protect/bearer.h"
-#include "mcastd/core/protect/noting.h"
 #include "mcastd/core/protect/revive.h"
 #include "mcastd/core/protect/table.h"
 #include "mcastd/core/query.h"
+#include "mcastd/core/sa/strays.h"
 
 /* Other nodes' carriers come first too. */
 #define LEAD (30 * MS)
@@ -76,7 +76,8 @@ static void take_scratch(struct core *core, const struct query *query, const str
 
 	retiring->query = NULL;
 	if (reply->outcome >= SA_SILENT)
-		noting_insist(core, port); /* the group may have been made */
+		strays_suspect_in(core, port,
+				  query->request.group.pkey); /* it may have been made */
 	if (!scratch) {
 		retiring->due_at = core->now + core_jitter(core, RETRY << retiring->failures);
 		if (RETRY << retiring->failures < LOOK_AGAIN_MAX)

@@ -7,6 +7,7 @@
 #include "mcastd/core/protect/table.h"
 #include "mcastd/core/query.h"
 #include "mcastd/core/sa/room.h"
+#include "mcastd/core/sa/strays.h"
 
 #define RETRY_FIRST (20 * MS)
 #define RETRY_LAST (15 * SECOND) /* for each group of the port that is lost */

@@ -2,11 +2,11 @@
 
 #include "mcastd/core/places.h"
 #include "mcastd/core/protect/bearer.h"
-#include "mcastd/core/protect/noting.h"
 #include "mcastd/core/protect/table.h"
 #include "mcastd/core/query.h"
 #include "mcastd/core/sa/extent.h"
 #include "mcastd/core/sa/room.h"
+#include "mcastd/core/sa/strays.h"
 
 #define ATTEMPTS 3
 
@@ -55,7 +55,8 @@ static void take_assigned(struct core *core, const struct query *query,
 	port->protector->trial.query = NULL;
 	port->protector->trial.has_failed = !made;
 	if (reply->outcome >= SA_SILENT)
-		noting_insist(core, port); /* the group may have been made */
+		strays_suspect_in(core, port,
+				  query->request.group.pkey); /* it may have been made */
 	if (!made)
 		return;
 	port->traits.honours_scope = mgid_is_link_assigned(&made->mgid) ? ANSWER_NO : ANSWER_YES;

@@ -87,6 +87,24 @@ static void take_record(struct core *core, struct interface *interface,
 	}
 }
 
+/* Returns whether there was one. The next search shows if it has gone, and finds any other. */
+static bool delete_scratch(struct core *core, struct port *port, const struct sa_reply *reply)
+{
+	for (size_t i = 0; i < reply->count; i++) {
+		const struct group_record *record = &reply->groups[i];
+
+		if (record->qkey != SCRATCH_QKEY || !mgid_is_assigned(&record->mgid))
+			continue;
+		query_start(core, port, QUERY_SINGLE,
+			    &(struct sa_request){ .operation = SA_DELETE_MEMBERSHIP,
+						  .join_state = JOIN_SEND_ONLY,
+						  .group.mgid = record->mgid },
+			    query_ignore, NULL);
+		return true;
+	}
+	return false;
+}
+
 /* Joining and leaving through rdma_cm is harmless where another program holds the group. */
 static void take_memberships(struct core *core, const struct query *query,
 			     const struct sa_reply *reply)
@@ -96,7 +114,8 @@ static void take_memberships(struct core *core, const struct query *query,
 	for (size_t i = 0; i < reply->count; i++)
 		take_record(core, interface, &reply->groups[i]);
 	interface->strays_query = NULL;
-	if (query->is_outdated || reply->outcome >= SA_SILENT || interface_is_blocked(interface))
+	if (delete_scratch(core, query->port, reply) || query->is_outdated ||
+	    reply->outcome >= SA_SILENT || interface_is_blocked(interface))
 		interface->strays_at =
 			core->now +
 			(port_may_get_tables(query->port) ? KERNEL_PATIENCE : WITHOUT_TABLES);

@@ -6,6 +6,9 @@
 
 #include "mcastd/core/model.h"
 
+/* Marks the groups that only move the SM's counter on, or try the SA out. */
+#define SCRATCH_QKEY 0x6d637264U
+
 /* The search is stored, as MGID 0, and waits for the interface. */
 void strays_suspect(struct core *core, struct interface *interface);
 void strays_suspect_in(struct core *core, const struct port *port, uint16_t pkey);
