@@ -19,8 +19,7 @@ bool fail(struct cause *cause, const char *format, ...) PRINTF_LIKE(2);
 /* Adds to the string in a buffer of SIZE bytes, cutting what does not fit. */
 void text_append(char *text, size_t size, const char *format, ...) PRINTF_LIKE(3);
 
-/* Copies TEXT with control characters, invisible marks and broken UTF-8 written as \xNN. Returns
- * OUT. */
+/* Copies TEXT to OUT, with controls, invisible marks and broken UTF-8 as \xNN. Returns OUT. */
 char *text_escape(const char *text, char *out, size_t size);
 
 /* Whether TEXT is UTF-8 without control characters. */

@@ -1,5 +1,4 @@
-/* Writes JSON straight into a buffer: for thousands of groups, a tree would cost more than the
- * joins. */
+/* Writes JSON straight into a buffer: for many groups a tree would cost more than the joins. */
 #pragma once
 
 #include "lib/buffer.h"

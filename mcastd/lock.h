@@ -2,6 +2,5 @@
 
 #include "lib/text.h"
 
-/* Claims PATH for this daemon by locking PATH.lock, and makes its folder. Returns a descriptor or
- * -1. */
+/* Claims PATH by locking PATH.lock, and makes its folder. Returns a descriptor or -1. */
 int lock_beside(const char *path, struct cause *cause);

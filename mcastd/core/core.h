@@ -54,8 +54,7 @@ struct core_actions {
 	void (*ask_sa)(void *context, uint32_t port_id, uint32_t tid,
 		       const struct sa_request *request);
 
-	/* A line is to be written by the end of the turn, or by write_stored, which says if all
-	 * are. */
+	/* A line is written by the end of the turn, or by write_stored: true if all are. */
 	void (*store)(void *context, const struct stored_membership *stored, bool is_gone);
 	void (*store_protection)(void *context, const struct stored_protection *stored,
 				 bool is_gone);

@@ -1,5 +1,4 @@
-/* Asks the SA what doctor needs to know of each interface, at a cost that no fabric's size raises.
- */
+/* Asks the SA what doctor needs to know of each interface, at the same cost on any fabric. */
 #include "mcastd/core/places.h"
 #include "mcastd/core/protect/trial.h"
 #include "mcastd/core/query.h"

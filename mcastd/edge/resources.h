@@ -9,8 +9,7 @@ struct resource {
 	int device_index;
 	uint8_t port, kind;
 	uint32_t number;
-	int pid; /* of the thread that made it; 0 if that has ended, or is in another PID namespace
-		  */
+	int pid; /* of its thread; 0 if that has ended, or is in another PID namespace */
 };
 
 struct resources;

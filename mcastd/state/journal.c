@@ -311,8 +311,7 @@ void journal_close(struct journal *journal, bool forget_all)
 		return;
 	if (forget_all)
 		unlink(journal->path);
-	else if (flush(journal)) /* so that it has no change lines, which release 0.1.0 cannot read
-				  */
+	else if (flush(journal)) /* release 0.1.0 cannot read change lines */
 		rewrite(journal);
 	loop_unwatch(journal->notices_source);
 	if (journal->notices >= 0)

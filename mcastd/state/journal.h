@@ -1,5 +1,4 @@
-/* Keeps the state file up to date: a line is appended for each change, and now and then all is
- * rewritten. */
+/* Keeps the state file up to date: it appends each change, and now and then rewrites all. */
 #pragma once
 
 #include "mcastd/core/core.h"

@@ -52,7 +52,8 @@ static void check_unchanged(const struct node *node, const struct user *user,
 	struct sight after = daemon_see(user);
 
 	if (before->state == STATE_JOINED && !may_change(user, before) &&
-	    (after.state != STATE_JOINED || after.generation != before->generation))
+	    (after.state != STATE_JOINED || after.mlid != before->mlid ||
+	     !gid_equal(&after.mgid, &before->mgid)))
 		violation(node, "a clean SM restart does not keep %s with MLID %x",
 			  gid_format(&before->mgid).text, before->mlid);
 }

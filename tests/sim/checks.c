@@ -68,10 +68,9 @@ static void check_joined(const struct node *node, const struct user *user,
 		violation(node, "the kernel does not count %s", name.text);
 	if (!user->terms.send_only && sight->send_only)
 		violation(node, "%s is only send-only", name.text);
-	if (is_blind(node) || kernel_counts_twice(node, &sight->mgid))
+	if (is_blind(node) || is_masked(node, &sight->mgid, state) ||
+	    kernel_counts_twice(node, &sight->mgid))
 		return;
-	if (mgid_is_assigned(&sight->mgid)) /* checked by a Get, which hides the join state */
-		state |= JOIN_FULL;
 	if (!listed || !(listed->members[node->number] & state))
 		violation(node, "the SA does not list the port in %s", name.text);
 	else if (user->identity && user->identity != listed->identity && !user->may_be_misled)

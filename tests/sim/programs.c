@@ -6,6 +6,17 @@ bool is_blind(const struct node *node)
 	return node->lost_silently && node->port.umad_error;
 }
 
+/* A Get shows the port in any join state, so after a loss with no event another can hide ours. */
+bool is_masked(const struct node *node, const struct gid *mgid, uint8_t join_state)
+{
+	const struct sa_group *listed = sa_find(mgid);
+
+	return node->lost_silently && listed && listed->members[node->number] &&
+	       !(listed->members[node->number] & join_state) &&
+	       (mgid_is_assigned(mgid) ||
+		port_traits(node->core, node->port.id).answers_tables == ANSWER_NO);
+}
+
 static bool is_same_attachment(const struct sight *a, const struct sight *b)
 {
 	return gid_equal(&a->mgid, &b->mgid) && a->mlid == b->mlid && a->qkey == b->qkey &&
@@ -92,7 +103,7 @@ static bool is_listening(const struct node *node, const struct user *user, const
 {
 	return !user->terms.send_only && gid_equal(&user->attached.mgid, mgid) &&
 	       daemon_see(user).state == STATE_JOINED && !is_blind(node) &&
-	       !kernel_counts_twice(node, mgid);
+	       !is_masked(node, mgid, JOIN_FULL) && !kernel_counts_twice(node, mgid);
 }
 
 void check_datagrams(const struct node *node, const struct user *user)

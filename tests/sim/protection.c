@@ -1,5 +1,4 @@
-/* Programs that join by themselves and never again: the census of them, and what they are promised.
- */
+/* Programs that join once by themselves: the census of them, and what they are promised. */
 #include "tests/sim/world.h"
 
 #define CENSUS_REST (200 * MS)

@@ -330,6 +330,7 @@ void check_datagrams(const struct node *node, const struct user *user);
 
 /* Without umad there is no audit, so nothing shows that the SA has forgotten the port. */
 bool is_blind(const struct node *node);
+bool is_masked(const struct node *node, const struct gid *mgid, uint8_t join_state);
 
 /* conduct.c: each thing that the daemon does, as it does it. */
 void conduct_restart(struct node *node);

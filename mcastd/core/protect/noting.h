@@ -1,5 +1,4 @@
-/* Before a loss: learns from the SA which groups the port's programs have, and only for a reason.
- */
+/* Before a loss: asks the SA which groups the port's programs have, and only for a reason. */
 #pragma once
 
 #include "mcastd/core/protect/model.h"

@@ -213,8 +213,7 @@ static void take_carrier(struct core *core, struct protection *protection,
 	const struct group_record *record = reply_group(reply);
 
 	if (record && record->mlid == protection->kept.group.mlid) {
-		/* The MLID was free, so the group lives on another, which its new users need kept.
-		 */
+		/* The MLID was free, so the group has another, which its new users need. */
 		if (protection->has_other_mlid && !protection->is_pinned) {
 			protection->kept.space = SPACE_UNSET;
 			protection_store(core, protection);
@@ -439,6 +438,16 @@ static void probe_with_claim(struct core *core, struct protection *protection)
 	send_request(core, protection);
 }
 
+/* One from before the loss, in a partition that the port still has: it may be on another MLID. */
+static bool keeps_bearer_in_vain(const struct protection *protection)
+{
+	const struct stored_protection *kept = &protection->kept;
+
+	return kept->bearer_join_state && !protection->query && protection->phase <= PHASE_LOOK &&
+	       port_can_ask(protection->port) &&
+	       port_partition(&protection->port->facts, kept->bearer_pkey).present;
+}
+
 static void advance(struct core *core, struct protection *protection)
 {
 	enum setback obstacle;
@@ -455,6 +464,8 @@ static void advance(struct core *core, struct protection *protection)
 		return;
 	obstacle = obstacle_of(protection);
 	if (obstacle) {
+		if (keeps_bearer_in_vain(protection))
+			bearer_drop(core, protection);
 		show_lost(core, protection, obstacle);
 		return;
 	}

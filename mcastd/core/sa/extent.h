@@ -6,8 +6,7 @@
 /* Whether port->extent.mlids is up to date. If not, that is being seen to. */
 bool extent_is_known(struct core *core, struct port *port);
 
-/* The span from which an MLID is chosen on a fabric with so many groups, counted from MLID_FIRST.
- */
+/* The span, from MLID_FIRST, in which an MLID is chosen on a fabric with so many groups. */
 struct mlid_span {
 	size_t first, end;
 };

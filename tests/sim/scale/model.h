@@ -1,5 +1,4 @@
-/* A large fabric: one SA with a queue, and nodes that each have IPoIB, a kernel and the real core.
- */
+/* A large fabric: an SA with a queue, and nodes with IPoIB, a kernel and the real core. */
 #pragma once
 
 #include "mcastd/core/core.h"
