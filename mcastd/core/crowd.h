@@ -7,6 +7,5 @@
 
 #include "mcastd/core/model.h"
 
-/* Whether the port may send a request of its own now. If not, the core will run again when it may.
- */
+/* Whether the port may send a request of its own now. If not, the core runs again then. */
 bool crowd_allows(struct core *core, struct port *port);
