@@ -77,7 +77,8 @@ bool disk_has(const struct node *node, const struct sa_request *set)
 {
 	FOR_EACH_IN(saved, node->saved, node->saved_count)
 		if (gid_equal(saved->is_job_assigned ? &saved->assigned_mgid : &saved->mgid,
-			      &set->group.mgid))
+			      &set->group.mgid) ||
+		    (saved->is_owner && gid_is_zero(&set->group.mgid))) /* strays will be sought */
 			return true;
 	return false;
 }

@@ -46,7 +46,9 @@ static void check_generation(const struct node *node, const struct user *user,
 		violation(node, "the generation of %s falls", name.text);
 	else if (sight->generation == had->generation && !is_same_attachment(sight, had))
 		violation(node, "%s has changed, and its generation has not", name.text);
-	else if (sight->generation > had->generation && is_same_attachment(sight, had) &&
+	else if (sight->generation ==
+			 had->generation + 1 && /* more may be a change and its undoing */
+		 is_same_attachment(sight, had) &&
 		 !may_rise_unchanged(node, user))
 		violation(node, "the generation of %s rises for nothing", name.text);
 }

@@ -9,6 +9,7 @@
 #include "mcastd/core/query.h"
 #include "mcastd/core/sa/readiness.h"
 #include "mcastd/core/sa/room.h"
+#include "mcastd/core/sa/strays.h"
 #include "mcastd/core/sa/table.h"
 
 #include <errno.h>
@@ -169,6 +170,8 @@ static void fail_debt(struct core *core, struct membership *member, bool is_refu
 		member_change(core, member, EVENT_DEBT_DOUBTED);
 	if (try_again_soon(core, member))
 		return;
+	if (is_refused && member_is_perishable(member))
+		strays_suspect_elsewhere(core, member->key.interface);
 	if (is_refused) /* the port cannot join the group, so it cannot leave it */
 		member_change(core, member, EVENT_DEBT_ENDED);
 	else

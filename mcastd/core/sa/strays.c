@@ -37,6 +37,16 @@ void strays_suspect_in(struct core *core, const struct port *port, uint16_t pkey
 			strays_suspect(core, interface);
 }
 
+void strays_suspect_elsewhere(struct core *core, const struct interface *own)
+{
+	struct interface *interface;
+
+	TAILQ_FOREACH(interface, &core->interfaces, entry)
+		if (own->port && interface->port == own->port &&
+		    interface->link.mapping.pkey != own->link.mapping.pkey)
+			strays_suspect(core, interface);
+}
+
 static void end_search(struct core *core, struct interface *interface)
 {
 	struct stored_membership stored = strays_to_store(interface);

@@ -14,3 +14,6 @@ void strays_suspect(struct core *core, struct interface *interface);
 void strays_suspect_in(struct core *core, const struct port *port, uint16_t pkey);
 void strays_run(struct core *core, struct interface *interface);
 struct stored_membership strays_to_store(const struct interface *interface);
+
+/* In the port's other partitions: an assigned MGID that is refused here may be theirs now. */
+void strays_suspect_elsewhere(struct core *core, const struct interface *own);
