@@ -253,6 +253,7 @@ def test_the_unit_protects_programs_with_no_configuration_and_no_gap(lab, servic
         streams = [Stream(service.node, lab[2], group) for group in ("239.1.9.9", "::")]
     lab[2].start()
     for stream in streams:
+        lab.undo(stream.stop)  # what runs on the service's node would outlast this test
         stream.wait_for_protection("ready")
     lab.restart_sm()
     for stream in streams:
@@ -287,10 +288,13 @@ def test_an_upgrade_of_the_package_loses_no_datagram(lab, installed):
     peer = lab[2].start()
     for each in node, peer:
         each.join("239.1.9.9", "--space", "udp")
-    service.run("/usr/bin/mcastctl", "alloc", "job", "--assigned")
     stream = Stream(peer, node, "239.1.9.9", options=["-r", 100])
+    lab.undo(stream.stop)
     lab.restart_sm()
-    peer.wait_until_all(state="joined", rejoins=1)
+    for each in node, peer:
+        each.wait_until_all(state="joined", rejoins=1)
+    # Not before the restart: given its old MGID again, that release harms the kernel.
+    service.run("/usr/bin/mcastctl", "alloc", "job", "--assigned")
     before = {group["group"]: group["holds"] for group in node.wait_until_all(state="joined")}
     stream.wait_for_traffic()
     began, pid, counters = time.monotonic(), service.show("MainPID"), node.counters()
@@ -303,4 +307,5 @@ def test_an_upgrade_of_the_package_loses_no_datagram(lab, installed):
     assert {group["group"]: group["holds"] for group in node.groups()} == before
     numbers = [number for _, number in stream.datagrams(began)]
     assert numbers == list(range(numbers[0], numbers[-1] + 1))
+    node.wait_until_sa_agrees()
     assert (node.counters() - counters).leaves == 0
