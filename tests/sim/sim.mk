@@ -14,14 +14,17 @@ $(BUILD)/sim-scale: $(call objects,$(wildcard tests/sim/scale/*.c) $(SIM_SHARED)
 # Each commit also gets histories of its own. Outside a git checkout the seeds after the fixed ones do.
 COMMIT_SEED = $(shell printf %d 0x$$(git rev-parse --short=10 HEAD 2>/dev/null || echo 2711))
 
-.PHONY: test-sim test-sim-fixed test-sim-commit test-mutants bench-sim
-test-sim: test-sim-fixed test-sim-commit
+.PHONY: test-sim test-sim-fixed test-sim-commit test-sim-scale test-mutants bench-sim
+test-sim: test-sim-fixed test-sim-commit test-sim-scale
 
 test-sim-fixed: $(BUILD)/sim-fast
 	@$<
 
 test-sim-commit: $(BUILD)/sim-histories
 	@$< --from $(COMMIT_SEED) --count 3000
+
+test-sim-scale: $(BUILD)/sim-scale
+	@$< --test
 
 test-mutants: $(call objects,$(SIM_HISTORIES) $(SIM_SHARED))
 	@/usr/bin/python3 tests/sim/mutants.py $(BUILD)/mutants $^ -- $(CC) $(SOURCE_FLAGS) $(CFLAGS) -- \

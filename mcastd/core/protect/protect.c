@@ -83,6 +83,8 @@ void protect_reset(struct core *core, struct port *port)
 		revive_begin(core, protection);
 	}
 	protector->noting.needs_join_states = false;
+	/* The new SA has no older join to show, and no time for tables while IPoIB comes back. */
+	protector->noting.routine_at = 0;
 	if (protector->count || core->members)
 		await_census(core, port, CENSUS_DELAY);
 }

@@ -24,7 +24,7 @@ struct result {
 	usec ipoib_took; /* NEVER also if it is left out */
 	usec took; /* NEVER if it was not done in time */
 	usec busy_for, longest_wait; /* of the SA */
-	uint64_t requests, dropped, whole_tables;
+	uint64_t requests, dropped, tables, whole_tables;
 };
 
 /* An SM restart, or with WORK_JOB the start of a job on all nodes at once. */

@@ -94,6 +94,18 @@ static bool measure_size(const char *size, unsigned nodes, bool without_ipoib)
 	return met;
 }
 
+/* A table costs the SA a dozen joins, which it cannot spare while all ports are joining again. */
+static bool restart_needs_no_table(void)
+{
+	struct result result =
+		simulate(&(struct scenario){ "", 3000, 8, WORK_PROTECTED, .round_trip = 100 });
+	bool met = result.took != NEVER && !result.tables;
+
+	printf("An SM restart on 3000 nodes with protected groups: %" PRIu64 " tables  %s\n",
+	       result.tables, met ? "ok" : "FAILED");
+	return met;
+}
+
 int main(int argc, char **argv)
 {
 	static const struct scenario scenarios[] = {
@@ -114,6 +126,8 @@ int main(int argc, char **argv)
 	};
 	bool met = true;
 
+	if (argc > 1 && !strcmp(argv[1], "--test"))
+		return !restart_needs_no_table();
 	setlinebuf(stdout);
 	printf("Simulated: an SM restart, with an SA that answers %u requests a second.\n" HEADING,
 	       (unsigned)(SECOND / SERVICE_TIME), "nodes x groups", "seconds", "target", "/least",

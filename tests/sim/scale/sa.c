@@ -66,6 +66,7 @@ void sa_submit(happening *answer, void *subject, uint64_t detail, size_t records
 			records / RECORDS_A_PACKET * PACKET_TIME;
 	sa.result->requests++;
 	sa.result->busy_for += cost;
+	sa.result->tables += is_table;
 	sa.result->whole_tables += records == sa_group_count();
 	sa.free_at = larger(sa.free_at, now) + cost;
 	sa.result->longest_wait = larger(sa.result->longest_wait, sa.free_at - now);
