@@ -6,13 +6,11 @@
 #include <string.h>
 #include <sys/socket.h>
 
-static bool make_room(struct buffer *buffer, size_t length)
+bool buffer_grow(struct buffer *buffer, size_t length)
 {
 	size_t used = buffer_length(buffer), capacity = buffer->capacity ? buffer->capacity : 256;
 	char *data;
 
-	if (buffer->data && length <= buffer->capacity - buffer->end)
-		return true;
 	if (buffer->data)
 		memmove(buffer->data, buffer->data + buffer->start, used);
 	buffer->start = 0;
@@ -27,27 +25,13 @@ static bool make_room(struct buffer *buffer, size_t length)
 	return true;
 }
 
-bool buffer_add(struct buffer *buffer, const void *data, size_t length)
-{
-	if (!make_room(buffer, length))
-		return false;
-	memcpy(buffer->data + buffer->end, data, length);
-	buffer->end += length;
-	return true;
-}
-
-bool buffer_add_text(struct buffer *buffer, const char *text)
-{
-	return buffer_add(buffer, text, strlen(text));
-}
-
 bool buffer_printf(struct buffer *buffer, const char *format, ...)
 {
 	for (size_t room = 256;;) {
 		va_list arguments;
 		int length;
 
-		if (!make_room(buffer, room))
+		if (!buffer_make_room(buffer, room))
 			return false;
 		va_start(arguments, format);
 		length = vsnprintf(buffer->data + buffer->end, room, format, arguments);

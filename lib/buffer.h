@@ -4,6 +4,7 @@
 #include "lib/text.h"
 
 #include <jansson.h>
+#include <string.h>
 #include <sys/types.h>
 
 struct buffer {
@@ -18,10 +19,30 @@ static inline size_t buffer_length(const struct buffer *buffer)
 }
 
 /* These return false when memory runs out. */
-bool buffer_add(struct buffer *buffer, const void *data, size_t length);
-bool buffer_add_text(struct buffer *buffer, const char *text);
+bool buffer_grow(struct buffer *buffer, size_t length);
 bool buffer_printf(struct buffer *buffer, const char *format, ...) PRINTF_LIKE(2);
 bool buffer_add_json(struct buffer *buffer, const json_t *value);
+
+static inline bool buffer_make_room(struct buffer *buffer, size_t length)
+{
+	return (buffer->data && length <= buffer->capacity - buffer->end) ||
+	       buffer_grow(buffer, length);
+}
+
+/* Inline, because JSON is written a few bytes at a time. */
+static inline bool buffer_add(struct buffer *buffer, const void *data, size_t length)
+{
+	if (!buffer_make_room(buffer, length))
+		return false;
+	memcpy(buffer->data + buffer->end, data, length);
+	buffer->end += length;
+	return true;
+}
+
+static inline bool buffer_add_text(struct buffer *buffer, const char *text)
+{
+	return buffer_add(buffer, text, strlen(text));
+}
 
 /* An emptied buffer gives its memory back. */
 void buffer_consume(struct buffer *buffer, size_t length);

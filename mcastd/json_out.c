@@ -2,8 +2,6 @@
 
 #include "mcastd/base.h"
 
-#include <inttypes.h>
-
 static void begin_value(struct json_out *out, const char *key)
 {
 	if (out->needs_comma)
@@ -88,8 +86,14 @@ void json_out_number(struct json_out *out, const char *key, uint64_t number)
 
 void json_out_hex(struct json_out *out, const char *key, uint64_t number, int digits)
 {
+	char text[20], *end = text + sizeof(text), *first = end;
+
+	*--first = '"';
+	for (int place = 0; number || place < digits; place++, number >>= 4)
+		*--first = "0123456789abcdef"[number & 0xf];
 	begin_value(out, key);
-	buffer_printf(out->buffer, "\"0x%0*" PRIx64 "\"", digits, number);
+	buffer_add_text(out->buffer, "\"0x");
+	buffer_add(out->buffer, first, (size_t)(end - first));
 }
 
 void json_out_tree(struct json_out *out, const char *key, json_t *tree)

@@ -28,7 +28,7 @@ void json_out_rate(struct json_out *out, const char *key, double gbps);
 /* NUMBER counts units of the last of the DECIMALS. */
 void json_out_decimal(struct json_out *out, const char *key, uint64_t number, unsigned decimals);
 
-/* As a string, with 0x and that many digits. */
+/* As a string, with 0x and at least that many digits: 1 to 16. */
 void json_out_hex(struct json_out *out, const char *key, uint64_t number, int digits);
 
 /* For the small answers, which are easier to build with jansson. Takes the tree over. */
