@@ -28,14 +28,19 @@ demo: lab-programs
 soak: lab-programs
 	LAB_NODES=8 LAB_TIMEOUT=3600 $(LAB) $(LAB_PYTHON) tests/fabric/soak.py $(SOAK_SEED) $(SOAK_FAULTS)
 
-# A miss fails the command, but only after every part has run.
+# A miss fails the command, but only after every part has run. BENCH_PARTS names parts of bench.py
+# to run alone.
 bench: lab-programs $(BUILD)/sim-scale $(RELEASED)
+ifdef BENCH_PARTS
+	@LAB_TIMEOUT=7200 $(LAB) $(LAB_PYTHON) tests/bench/bench.py $(BENCH_PARTS)
+else
 	@status=0; $(BUILD)/sim-scale || status=1; \
-	LAB_TIMEOUT=7200 $(LAB) $(LAB_PYTHON) tests/bench/bench.py $(BENCH_PARTS) || status=1; \
+	LAB_TIMEOUT=7200 $(LAB) $(LAB_PYTHON) tests/bench/bench.py || status=1; \
 	LAB_NODES=8 LAB_TIMEOUT=3600 $(LAB) $(LAB_PYTHON) tests/bench/protection.py || status=1; \
 	LAB_TIMEOUT=3600 $(LAB) $(LAB_PYTHON) tests/bench/fabrics.py || status=1; \
 	LAB_NODES=32 $(LAB) $(LAB_PYTHON) tests/bench/bench.py nodes || status=1; \
 	exit $$status
+endif
 
 bench-ucc: lab-programs
 	@tests/bench/ucc/build '$(UCC_SOURCE)' $(BUILD)/ucc
