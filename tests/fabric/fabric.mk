@@ -1,5 +1,7 @@
 LAB := tests/lab/lab
-LAB_PYTHON := env MCASTD_BUILD=$(abspath $(BUILD)) PYTHONPATH=$(CURDIR)/tests/fabric /usr/bin/python3
+# The guest inherits none of our variables.
+LAB_PYTHON := env MCASTD_BUILD=$(abspath $(BUILD)) PYTHONPATH=$(CURDIR)/tests/fabric \
+	$(if $(BENCH_ROUNDS),BENCH_ROUNDS=$(BENCH_ROUNDS)) /usr/bin/python3
 LAB_PYTEST := $(LAB_PYTHON) -m pytest -p no:cacheprovider -q --tb=short $(PYTEST_FLAGS)
 SOAK_SEED ?= 1
 SOAK_FAULTS ?= 250
