@@ -58,7 +58,7 @@ static void add_head(struct json_out *out, const struct terms *terms)
 
 static void open_entry(struct entries *entries, const struct terms *terms, unsigned index)
 {
-	if (terms != entries->terms) {
+	if (!entries->terms || terms != entries->terms) {
 		buffer_clear(&entries->head);
 		add_head(&(struct json_out){ .buffer = &entries->head }, terms);
 	}
