@@ -344,6 +344,9 @@ def test_a_loss_with_no_event_is_found(lab, pair):
     for node in pair:  # or a query that is due anyway would find the loss before the test does
         node.daemon.process.send_signal(signal.SIGSTOP)
     lab.sm("restart", 0, *lab.sm_options("no_clients_rereg TRUE"))
+    wait_for(lab.groups_at_sa, "the new SA to answer")
+    for number in 0, 3:  # the switch keeps its old table until the new SM has a group to route
+        lab[number].hold("239.7.7.6")
     stream.wait_for_silence(1)
     for node in pair:
         node.daemon.process.send_signal(signal.SIGCONT)
