@@ -96,8 +96,8 @@ static int open_socket(struct mcast *handle, double patience)
 				   "the socket's path is longer than %zu bytes",
 				   sizeof(address.sun_path) - 1);
 	memcpy(address.sun_path, handle->socket_path, strlen(handle->socket_path));
-	handle->socket =
-		socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | (patience ? 0 : SOCK_NONBLOCK), 0);
+	handle->socket = socket(
+		AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | (patience != 0 ? 0 : SOCK_NONBLOCK), 0);
 	if (handle->socket < 0)
 		return client_fail(handle, MCAST_FAILED, "system", "cannot make a socket: %m");
 	setsockopt(handle->socket, SOL_SOCKET, SO_SNDTIMEO, &to_send, sizeof(to_send));

@@ -59,7 +59,7 @@ void saved_holder_settle(struct saved_holder *holder)
 	for (; hold; hold = next) {
 		holder->runs[holder->run_count++] = (struct hold_run){
 			.terms = hold->key.terms,
-			.range = { { (enum address_kind)hold->key.kind, hold->key.address }, 1 },
+			.range = { { (uint8_t)hold->key.kind, hold->key.address }, 1 },
 		};
 		next = hold->hh.next;
 		free(hold);

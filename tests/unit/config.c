@@ -21,7 +21,9 @@ TEST(an_empty_file_gives_the_defaults)
 
 TEST(keys_stay_in_their_section)
 {
-	struct terms first = { "ib1", 0x8010, SPACE_UDP, true, true, 7, LIMIT_PARTITION, JOB_NONE };
+	struct terms first = {
+		"ib1", 0x8010, SPACE_UDP, true, true, 7, LIMIT_PARTITION, 0, JOB_NONE
+	};
 
 	assert_true(parse("[group a]\naddress = 239.0.0.0/30, ff05::\n ff05::1\ninterface = ib1\n"
 			  "pkey = 0x10\nspace = udp\nsend-only = on\nrequire-full = 1\nrate = 40\n"
