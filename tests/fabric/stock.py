@@ -34,9 +34,10 @@ class Mckey:
         self.receiver.wait_for_output("data transfers complete")
 
     def check_none_arrives(self) -> None:
-        resume(self.receiver, self.sender)
+        resume(self.receiver)
+        self.receiver.wait_for_output("receiving")  # its 3 s may not have begun when it was stopped
+        resume(self.sender)
         self.sender.wait_for_output("test complete")
-        assert "receiving" in self.receiver.output
         assert "data transfers complete" not in self.receiver.output
         self.receiver.stop()
 
