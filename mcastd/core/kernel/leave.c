@@ -3,6 +3,7 @@
 #include "mcastd/core/member/apply.h"
 #include "mcastd/core/places.h"
 #include "mcastd/core/query.h"
+#include "mcastd/core/sa/mlid.h"
 
 /* One query for each batch: about 1.03 requests a leave. */
 #define BATCH 32
@@ -19,7 +20,8 @@ static void finish_batch(struct core *core, const struct port *port, bool in_dou
 			continue;
 		FOR_EACH_SAFE(member, &interface->queues[STEP_LEAVING], entry) {
 			member_change(core, member, EVENT_LEAVE_DONE);
-			if (in_doubt) {
+			if (in_doubt ||
+			    (mlid_needs_proof_of_leave(member) && interface_uses_sa(interface))) {
 				member_change(core, member, EVENT_MAY_BE_LISTED);
 				member_change(core, member, EVENT_DEBT_DOUBTED);
 			}

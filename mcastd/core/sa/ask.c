@@ -5,6 +5,7 @@
 #include "mcastd/core/member/want.h"
 #include "mcastd/core/query.h"
 #include "mcastd/core/sa/failure.h"
+#include "mcastd/core/sa/mlid.h"
 #include "mcastd/core/sa/readiness.h"
 
 /* An assigned MGID may be joined only while the SA lists this port under the MLID that we knew. */
@@ -20,6 +21,8 @@ static void take_proof(struct core *core, struct membership *member,
 	} else if (!record && core->now < core->abandoned_joins_end_at) {
 		failure_ask_again_later(core, member);
 	} else {
+		if (record)
+			mlid_note_still_listed(member);
 		member_change(core, member, record ? EVENT_DEBT_PROVEN : EVENT_DEBT_ENDED);
 	}
 }

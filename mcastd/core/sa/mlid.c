@@ -263,6 +263,17 @@ void mlid_judge(struct core *core, struct membership *member, uint16_t asked, ui
 	member->placement.must_move = true;
 }
 
+bool mlid_needs_proof_of_leave(const struct membership *member)
+{
+	return member->placement.must_move && member->placement.choices < CHOICES_MAX;
+}
+
+void mlid_note_still_listed(struct membership *member)
+{
+	if (mlid_needs_proof_of_leave(member))
+		member->placement.choices++;
+}
+
 struct ranked {
 	struct membership *member;
 	uint16_t mlid;

@@ -10,6 +10,15 @@ void mlids_place(struct core *core, struct interface *interface);
 void mlid_judge(struct core *core, struct membership *member, uint16_t asked, uint16_t mlid);
 
 /*
+ * Whether the SA must deny the membership before it is placed again. The kernel sends a leave when
+ * it likes, and a lookup that overtook it would find the group, and keep its low MLID.
+ */
+bool mlid_needs_proof_of_leave(const struct membership *member);
+
+/* That costs a choice, as a program on the port may keep it listed for good. */
+void mlid_note_still_listed(struct membership *member);
+
+/*
  * Puts the Sets for old MLIDs in falling order. One whose MLID is taken gets the lowest free one,
  * which is then not that of a Set still to come.
  */

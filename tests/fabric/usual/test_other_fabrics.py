@@ -89,6 +89,15 @@ def test_groups_made_at_once_in_two_partitions_keep_clear_of_ipoib(lab):
     assert len(mlids) == 600 and sum(mlid < LOW for mlid in mlids) <= 6
 
 
+def test_a_group_moves_off_a_low_mlid_although_its_leave_is_late(lab):
+    lab.imitate(race="")
+    node = lab[1].start()
+    node.join("239.4.0.1")
+    node.wait_until_sa_agrees()
+    assert not (ODD_SM / "race").exists()
+    assert min(own_groups(lab).values()) >= LOW
+
+
 def test_one_taken_mlid_costs_one_group(lab, node):
     with lab.clear_of_ipoib():
         lab[2].hold("239.4.0.0+40")
