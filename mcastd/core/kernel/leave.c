@@ -1,6 +1,7 @@
 #include "mcastd/core/kernel/leave.h"
 
 #include "mcastd/core/member/apply.h"
+#include "mcastd/core/member/table.h"
 #include "mcastd/core/places.h"
 #include "mcastd/core/query.h"
 #include "mcastd/core/sa/mlid.h"
@@ -11,6 +12,26 @@
 /* Without a query, a leave counts as done after this long and twice the SA's usual delay. */
 #define SETTLE (20 * MS)
 
+/* The SA keeps no count, so a leave also ends what a twin's Set has made for its coming join. */
+static void undo_twins_sets(struct core *core, const struct membership *member)
+{
+	struct interface *interface;
+
+	TAILQ_FOREACH(interface, &core->interfaces, entry) {
+		struct membership *twin = member_twin_on(core, interface, member);
+
+		if (twin && twin->state.set == SET_GRANTED && !state_is_in_flight(&twin->state))
+			member_apply(core, twin, EVENT_SET_UNDONE);
+	}
+}
+
+static void send_leave(struct core *core, struct membership *member)
+{
+	core->counters.leaves++;
+	undo_twins_sets(core, member);
+	member_apply(core, member, EVENT_LEAVE_SENT);
+}
+
 static void finish_batch(struct core *core, const struct port *port, bool in_doubt)
 {
 	struct interface *interface;
@@ -19,6 +40,7 @@ static void finish_batch(struct core *core, const struct port *port, bool in_dou
 		if (interface->port != port)
 			continue;
 		FOR_EACH_SAFE(member, &interface->queues[STEP_LEAVING], entry) {
+			undo_twins_sets(core, member); /* a new one may have overtaken the leave */
 			member_change(core, member, EVENT_LEAVE_DONE);
 			if (in_doubt ||
 			    (mlid_needs_proof_of_leave(member) && interface_uses_sa(interface))) {
@@ -84,9 +106,7 @@ void leaves_run(struct core *core, struct port *port)
 	TAILQ_FOREACH(interface, &core->interfaces, entry)
 		for (; interface->port == port && interface->counts[STEP_LEAVE] && sent < BATCH;
 		     sent++) {
-			core->counters.leaves++;
-			member_apply(core, TAILQ_FIRST(&interface->queues[STEP_LEAVE]),
-				     EVENT_LEAVE_SENT);
+			send_leave(core, TAILQ_FIRST(&interface->queues[STEP_LEAVE]));
 			last = interface;
 		}
 	if (sent == BATCH && interface_uses_sa(last))

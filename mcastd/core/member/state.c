@@ -171,6 +171,9 @@ static unsigned apply_to_set(struct member_state *state, enum event event,
 	case EVENT_SET_NO_MLID_LEFT:
 		state->set = SET_NO_MLID_LEFT;
 		break;
+	case EVENT_SET_UNDONE:
+		reopen_set(state);
+		break;
 	case EVENT_SET_SKIPPED:
 		state->set = SET_UNANSWERED;
 		break;

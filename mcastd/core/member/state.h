@@ -153,6 +153,7 @@ struct circumstances {
 	X(SET_REFUSED, "the Set was refused") \
 	X(SET_NO_MLID_LEFT, "the SA has no MLID left") \
 	X(SET_SKIPPED, "it cannot be saved before a Set") \
+	X(SET_UNDONE, "a twin's leave undoes its Set") \
 	X(SET_SILENT, "the Set was not answered") \
 	X(JOIN_SENT, "a join is sent") \
 	X(JOINED, "the kernel joined") \

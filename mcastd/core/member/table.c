@@ -72,7 +72,7 @@ static void take_out(struct core *core, struct membership *member)
 	feed_retire(core, member);
 }
 
-static struct membership *twin_on(const struct core *core, struct interface *interface,
+struct membership *member_twin_on(const struct core *core, struct interface *interface,
 				  const struct membership *member)
 {
 	struct membership_key key = member->key;
@@ -87,7 +87,7 @@ bool member_has_held_twin(const struct core *core, const struct membership *memb
 	struct interface *interface;
 
 	TAILQ_FOREACH(interface, &core->interfaces, entry) {
-		const struct membership *twin = twin_on(core, interface, member);
+		const struct membership *twin = member_twin_on(core, interface, member);
 
 		if (twin && twin->holds)
 			return true;
@@ -104,7 +104,7 @@ static struct history shared_history(const struct core *core, const struct membe
 	if (!member->holds)
 		history.generation = 0;
 	TAILQ_FOREACH(interface, &core->interfaces, entry) {
-		const struct membership *twin = twin_on(core, interface, member);
+		const struct membership *twin = member_twin_on(core, interface, member);
 
 		if (!twin || !twin->holds)
 			continue;
@@ -173,7 +173,7 @@ static void unstore(struct core *core, const struct membership *member)
 
 	core->actions->store(core->context, &stored, true);
 	TAILQ_FOREACH(interface, &core->interfaces, entry) {
-		struct membership *twin = twin_on(core, interface, member);
+		struct membership *twin = member_twin_on(core, interface, member);
 
 		if (twin && twin->is_stored)
 			member_store(core, twin);

@@ -23,6 +23,10 @@ void members_free(struct core *core);
 /* Puts it at the end of the queue of its step, having taken it out of that of FROM. */
 void member_requeue(struct core *core, struct membership *member, struct next from);
 
+/* The membership of its group on INTERFACE, if that is another of the same port and partition. */
+struct membership *member_twin_on(const struct core *core, struct interface *interface,
+				  const struct membership *member);
+
 /* Whether its group is held on another interface of the same port and partition. */
 bool member_has_held_twin(const struct core *core, const struct membership *member);
 
