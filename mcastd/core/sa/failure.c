@@ -168,7 +168,9 @@ static void fail_debt(struct core *core, struct membership *member, bool is_refu
 	readiness_distrust(member->key.interface);
 	if (member_is_perishable(member))
 		member_change(core, member, EVENT_DEBT_DOUBTED);
-	if (try_again_soon(core, member))
+	/* What blocks the interface explains a refusal, and the debt is paid when that allows. */
+	if (try_again_soon(core, member) ||
+	    (is_refused && interface_is_blocked(member->key.interface)))
 		return;
 	if (is_refused && member_is_perishable(member))
 		strays_suspect_elsewhere(core, member->key.interface);
