@@ -490,6 +490,21 @@ static void clear_remnants(struct core *core, struct port *port)
 	}
 }
 
+/* A claim's answers go to its membership, so no request of ours may be left to end the silence. */
+static void end_silence_of_claims(struct port *port)
+{
+	struct protector *protector = port->protector;
+	const struct protection *protection;
+
+	if (!protector->silent_since || port->heard_at <= protector->silent_since ||
+	    !TAILQ_EMPTY(&protector->remnants))
+		return;
+	TAILQ_FOREACH(protection, &protector->protections, entry)
+		if (has_request(protection) && !obstacle_of(protection))
+			return;
+	protector->silent_since = protector->resume_at = 0;
+}
+
 void revive_run(struct core *core, struct port *port)
 {
 	struct protection *protection;
@@ -500,6 +515,7 @@ void revive_run(struct core *core, struct port *port)
 	TAILQ_FOREACH(protection, &port->protector->protections, entry)
 		advance(core, protection);
 	clear_remnants(core, port);
+	end_silence_of_claims(port);
 }
 
 bool revive_is_busy(const struct core *core, const struct port *port)
