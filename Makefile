@@ -82,4 +82,4 @@ build-deps-zypper:
 
 include install.mk
 include tests/tests.mk
--include $(shell find $(BUILD)/obj $(BUILD)/asan -type f -name '*.d' 2>/dev/null)
+-include $(shell find $(BUILD)/obj $(BUILD)/asan $(BUILD)/fuzz/obj -type f -name '*.d' 2>/dev/null)
