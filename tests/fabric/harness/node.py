@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from .programs import BARE, MCASTCTL, MCASTD, RELEASED_MCASTD, Program, run, wait_for
-from .witnesses import IPOIB_OWN, REQUESTS, Counters, parse_records
+from .witnesses import BROADCAST, IPOIB_OWN, REQUESTS, Counters, parse_records
 
 if TYPE_CHECKING:
     from .lab import Lab
@@ -174,6 +174,14 @@ class Node:
                    else Counters(int(joins), int(leaves), int(others))
                    for mgid, joins, leaves, others in rows}
         return {mgid: counters for mgid, counters in counted.items() if counters.total}
+
+    def wait_until_ipoib_retries(self) -> None:
+        """Until then the kernel may join by the broadcast group's record from an earlier SM."""
+        def joins() -> int:
+            row = re.search(rf"^sib{self.number} 1 {BROADCAST} (\d+)", REQUESTS.read_text(),
+                            re.MULTILINE)
+            return int(row[1]) if row else 0
+        wait_for(lambda: joins() >= 2)
 
     def counters(self, port: int = 1) -> Counters:
         rows = self.requests(port).values()

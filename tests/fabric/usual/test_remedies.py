@@ -23,8 +23,10 @@ def detail_of(node, reason, part):
 ])
 def test_a_line_of_the_default_partition(lab, node, flags, members, options, reason, start, cure):
     lab.partitions(f"Default=0x7fff, {flags} : {members};")
+    lab.forget_requests()
     lab.sm("restart", 0, *options)
     wait_for(lambda: node.metric("port_resets_total"))
+    node.wait_until_ipoib_retries()
     node.ctl("join", GROUP, "--no-wait")
     lab.partitions(f"Default=0x7fff, {cure.format(advice(detail_of(node, reason, start), start))};")
     lab.sm("restart", 0, *options)
