@@ -31,7 +31,7 @@ class Lab:
         self.outside = Outside(self)
         self.programs: list[Program] = []
         self.undo_steps: list[Callable[[], object]] = []
-        self.needs_new_sm = False
+        self.needs_new_sm = self.ipoib_may_be_away = False
         self.sm_environment: dict[str, str] | None = None
         self.logs = Path("/run/lab/logs")
         self.logs.mkdir(exist_ok=True)
@@ -73,7 +73,8 @@ class Lab:
         return ["-F", str(path)]
 
     def sm(self, verb: str, node: int = 0, *options: object) -> None:
-        """start, stop, restart, pause or resume."""
+        """start, stop, restart, pause or resume. A plain join can fail until IPoIB is back."""
+        self.ipoib_may_be_away = True
         self.needs_new_sm |= verb != "restart" or bool(options)
         self.fabric(f"sm-{verb}", node, *options, env=self.sm_environment)
 
@@ -104,6 +105,7 @@ class Lab:
             return {node.gid() for node in self.nodes} <= {
                 record["PortGid"] for record in parse_records(text)}
         wait_for(all_are_back)
+        self.ipoib_may_be_away = False
 
     def restart_sm(self, *options: object) -> None:
         self.sm("restart", 0, *options)
@@ -156,6 +158,7 @@ class Lab:
                 self.fabric("sm-stop", number)
             Path("/run/lab/partitions.conf").write_text(DEFAULT_PARTITION + "\n")
             self.fabric("sm-restart" if 0 in running else "sm-start", 0)
+        if self.needs_new_sm or self.ipoib_may_be_away:
             self.wait_for_ipoib()
         assert statuses == [0] * len(daemons), [daemon.output for daemon in daemons]
         assert [program.output for program in self.programs

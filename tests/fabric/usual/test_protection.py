@@ -104,12 +104,14 @@ def test_unchanged_programs_outlast_ten_restarts_and_a_fail_over(lab, pair):
 
 
 def test_a_send_only_member_is_restored_as_one_unless_a_receiver_has_come(lab, pair):
+    lab.imitate(**{"late-ipoib": ""})
     stream, = ready(lab, pair, GROUP, send_only=True)
     wait_for(lambda: pair[0].protected()[MGID]["sendOnly"])
     lab.sm("restart")
     stream.wait_for_protection("restored")
     assert [node.members()[MGID]["JoinState"] for node in pair] == ["0x8", "0x1"]
 
+    lab.wait_for_ipoib()
     reverse = Stream(*reversed(pair), GROUP)
     reverse.wait_for_traffic(2)
     lab.sm("restart")
