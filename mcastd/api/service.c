@@ -8,6 +8,8 @@
 #define HOLD "interface pkey space uid sendOnly requireFull rate mtu timeout noWait untilExit"
 
 __asm__(".pushsection .rodata\n"
+	".globl own_description\n" /* link-time optimisation may put its user in another part */
+	".hidden own_description\n"
 	"own_description: .incbin \"mcastd/api/io.mcastd.varlink\"\n"
 	".byte 0\n"
 	".popsection");
