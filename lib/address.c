@@ -33,16 +33,6 @@ static struct gid from_number(uint128 number)
 	return gid;
 }
 
-bool gid_equal(const struct gid *a, const struct gid *b)
-{
-	return !memcmp(a, b, sizeof(*a));
-}
-
-bool gid_is_zero(const struct gid *gid)
-{
-	return gid_equal(gid, &(struct gid){ 0 });
-}
-
 bool gid_parse(const char *text, struct gid *gid)
 {
 	return inet_pton(AF_INET6, text, gid->bytes) == 1;
@@ -93,11 +83,6 @@ struct address_text gid_format(const struct gid *gid)
 	}
 	*end = '\0';
 	return out;
-}
-
-uint16_t gid_word(const struct gid *gid, size_t index)
-{
-	return (uint16_t)(gid->bytes[2 * index] << 8 | gid->bytes[2 * index + 1]);
 }
 
 uint64_t gid_guid(const struct gid *gid)

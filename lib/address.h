@@ -3,6 +3,8 @@
 
 #include "lib/text.h"
 
+#include <string.h>
+
 #define RANGE_MAX 16000
 
 struct gid {
@@ -27,11 +29,23 @@ struct address_text {
 	char text[104];
 };
 
-bool gid_equal(const struct gid *a, const struct gid *b);
-bool gid_is_zero(const struct gid *gid);
+static inline bool gid_equal(const struct gid *a, const struct gid *b)
+{
+	return !memcmp(a, b, sizeof(*a));
+}
+
+static inline bool gid_is_zero(const struct gid *gid)
+{
+	return gid_equal(gid, &(struct gid){ 0 });
+}
+
+static inline uint16_t gid_word(const struct gid *gid, size_t index)
+{
+	return (uint16_t)(gid->bytes[2 * index] << 8 | gid->bytes[2 * index + 1]);
+}
+
 bool gid_parse(const char *text, struct gid *gid);
 struct address_text gid_format(const struct gid *gid);
-uint16_t gid_word(const struct gid *gid, size_t index);
 uint64_t gid_guid(const struct gid *gid);
 
 /* Refuses whatever is not multicast. */

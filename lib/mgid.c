@@ -7,7 +7,6 @@ enum {
 	SIGNATURE_IPOIB_V6 = 0x601b,
 	SIGNATURE_UDP_V4 = 0x4001,
 	SIGNATURE_UDP_V6 = 0x6001,
-	SIGNATURE_ASSIGNED = 0xa01b,
 	SIGNATURE_CARRIER = 0x6d63,
 };
 
@@ -157,16 +156,6 @@ bool mgid_is_carrier(const struct gid *mgid)
 bool mgid_has_signature(const struct gid *gid)
 {
 	return is_mapped(gid) || mgid_is_assigned(gid);
-}
-
-bool mgid_is_assigned(const struct gid *mgid)
-{
-	return gid_word(mgid, 1) == SIGNATURE_ASSIGNED;
-}
-
-bool mgid_is_link_assigned(const struct gid *mgid)
-{
-	return mgid_is_assigned(mgid) && (mgid->bytes[1] & 0x0f) == SCOPE_LINK;
 }
 
 uint16_t address_pkey(const struct address *address)

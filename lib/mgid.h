@@ -10,6 +10,7 @@
 #define MLID_COUNT (MLID_LAST - MLID_FIRST + 1U)
 #define SCOPE_LINK 2
 #define SCOPE_SITE 5
+#define SIGNATURE_ASSIGNED 0xa01b
 #define UDP_QKEY 0x01234567U
 #define QKEY_CONTROLLED 0x80000000U
 
@@ -47,10 +48,16 @@ bool mgid_is_carrier(const struct gid *mgid);
 bool mgid_has_signature(const struct gid *gid);
 
 /* Whether an SA hands out such MGIDs: the same value names another group after an SM restart. */
-bool mgid_is_assigned(const struct gid *mgid);
+static inline bool mgid_is_assigned(const struct gid *mgid)
+{
+	return gid_word(mgid, 1) == SIGNATURE_ASSIGNED;
+}
 
 /* Whether a join of MGID 0 can be given this value. An SA lets nobody create it by value. */
-bool mgid_is_link_assigned(const struct gid *mgid);
+static inline bool mgid_is_link_assigned(const struct gid *mgid)
+{
+	return mgid_is_assigned(mgid) && (mgid->bytes[1] & 0x0f) == SCOPE_LINK;
+}
 
 /* The partition that an IP-mapped MGID names, with the top bit set; otherwise 0. */
 uint16_t address_pkey(const struct address *address);

@@ -28,6 +28,11 @@ void text_append(char *text, size_t size, const char *format, ...)
 	va_end(arguments);
 }
 
+static bool is_printable_ascii(char byte)
+{
+	return byte >= ' ' && byte <= '~';
+}
+
 /* The length of the printable character at TEXT, or 0 if there is none. */
 static size_t printable_length(const char *text)
 {
@@ -37,7 +42,7 @@ static size_t printable_length(const char *text)
 	uint32_t code = bytes[0] & (0x7fU >> length);
 
 	if (bytes[0] < 0x80)
-		return bytes[0] >= ' ' && bytes[0] != 0x7f;
+		return is_printable_ascii(*text);
 	if (bytes[0] < 0xc0 || bytes[0] > 0xf4)
 		return 0;
 	for (size_t i = 1; i < length; i++) {
@@ -75,9 +80,11 @@ char *text_escape(const char *text, char *out, size_t size)
 	size_t used = 0;
 
 	while (*text && used + sizeof("\\xNN") <= size) {
-		size_t length = printable_length(text);
+		size_t length;
 
-		if (length && !misleads(text)) {
+		if (is_printable_ascii(*text)) {
+			out[used++] = *text++;
+		} else if ((length = printable_length(text)) && !misleads(text)) {
 			memcpy(out + used, text, length);
 			used += length;
 			text += length;
@@ -93,8 +100,7 @@ char *text_escape(const char *text, char *out, size_t size)
 bool text_is_printable(const char *text)
 {
 	while (*text) {
-		size_t length =
-			(unsigned char)(*text - ' ') < 0x7f - ' ' ? 1 : printable_length(text);
+		size_t length = is_printable_ascii(*text) ? 1 : printable_length(text);
 
 		if (!length)
 			return false;

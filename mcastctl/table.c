@@ -22,11 +22,11 @@ void table_add(struct table *table, const char *cell)
 {
 	size_t *width = &table->widths[table->count++ % table->columns];
 	char safe[CELL_SIZE];
+	size_t needed = width_of(text_escape(cell, safe, sizeof(safe)));
 
-	cell = text_escape(cell, safe, sizeof(safe));
-	buffer_add(&table->cells, cell, strlen(cell) + 1);
-	if (width_of(cell) > *width)
-		*width = width_of(cell);
+	buffer_add(&table->cells, safe, strlen(safe) + 1);
+	if (needed > *width)
+		*width = needed;
 }
 
 void table_addf(struct table *table, const char *format, ...)

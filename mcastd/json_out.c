@@ -2,6 +2,23 @@
 
 #include "mcastd/base.h"
 
+static void add_quoted(struct buffer *buffer, const char *text)
+{
+	char *end;
+
+	if (!buffer_make_room(buffer, 2 * strlen(text) + 2))
+		return;
+	end = buffer->data + buffer->end;
+	*end++ = '"';
+	for (; *text; text++) {
+		if (*text == '"' || *text == '\\')
+			*end++ = '\\';
+		*end++ = *text;
+	}
+	*end++ = '"';
+	buffer->end = (size_t)(end - buffer->data);
+}
+
 static void begin_value(struct json_out *out, const char *key)
 {
 	if (out->needs_comma)
@@ -9,9 +26,8 @@ static void begin_value(struct json_out *out, const char *key)
 	out->needs_comma = true;
 	if (!key)
 		return;
-	buffer_add(out->buffer, "\"", 1);
-	buffer_add_text(out->buffer, key);
-	buffer_add(out->buffer, "\":", 2);
+	add_quoted(out->buffer, key);
+	buffer_add(out->buffer, ":", 1);
 }
 
 void json_out_open(struct json_out *out, const char *key, char bracket)
@@ -40,16 +56,7 @@ void json_out_string(struct json_out *out, const char *key, const char *text)
 	if (!text_is_printable(text))
 		text = text_escape(text, safe, sizeof(safe));
 	begin_value(out, key);
-	buffer_add(out->buffer, "\"", 1);
-	while (*text) {
-		size_t plain = strcspn(text, "\"\\");
-
-		buffer_add(out->buffer, text, plain);
-		text += plain;
-		if (*text)
-			buffer_printf(out->buffer, "\\%c", *text++);
-	}
-	buffer_add(out->buffer, "\"", 1);
+	add_quoted(out->buffer, text);
 }
 
 void json_out_text(struct json_out *out, const char *key, const char *text)

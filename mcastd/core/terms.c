@@ -46,11 +46,9 @@ size_t terms_by_space(const struct terms *given, bool is_both, const struct addr
 	return 2;
 }
 
-const char *link_rejects(const struct link_facts *link, const struct terms *terms,
+const char *roce_rejects(const struct link_facts *link, const struct terms *terms,
 			 const struct address *address)
 {
-	if (!link_is_roce(link))
-		return NULL;
 	if (job_kind_is_assigned(terms->job))
 		return "RoCE has no SA to assign a group: use a derived one, with --ipv4";
 	if (address->kind == ADDRESS_MGID)

@@ -67,6 +67,12 @@ bool terms_for_address(const struct terms *given, const struct address *address,
 size_t terms_by_space(const struct terms *given, bool is_both, const struct address *address,
 		      struct terms each[2]);
 
-/* Why the interface can never hold such a group, or NULL. */
-const char *link_rejects(const struct link_facts *link, const struct terms *terms,
+const char *roce_rejects(const struct link_facts *link, const struct terms *terms,
 			 const struct address *address);
+
+/* Why the interface can never hold such a group, or NULL. */
+static inline const char *link_rejects(const struct link_facts *link, const struct terms *terms,
+				       const struct address *address)
+{
+	return link_is_roce(link) ? roce_rejects(link, terms, address) : NULL;
+}
