@@ -194,17 +194,19 @@ struct membership_key {
 	uint32_t is_job_assigned;
 };
 
+#define PORT_MARK_BITS 13
+
 /* What a membership has been, which passes to another when its holds move. */
 struct history {
 	usec lost_at;
-	struct attachment attachment; /* the last one known */
 	uint32_t fingerprint; /* of all that decides the generation */
 	uint32_t generation, rejoins, outage_ms;
 	uint32_t wanted_for; /* a hash of the MGID that wanted_mlid belongs to */
+	struct attachment attachment; /* the last one known */
 	uint16_t wanted_mlid, confirmed_mlid;
 	uint16_t displaced_mlid; /* the one before, until protection has heard of the change */
 	uint16_t previous_mlid; /* before the last re-join */
-	uint16_t confirmed_port; /* the low bits of its id */
+	uint16_t confirmed_port : PORT_MARK_BITS; /* the low bits of its id */
 	bool mlid_kept : 1;
 	bool port_changed : 1; /* at the last re-join */
 	bool has_moved : 1; /* from another interface, since it was last confirmed */

@@ -42,7 +42,7 @@ struct attachment {
 	uint32_t qkey;
 	uint16_t mlid;
 	uint8_t sl, mtu, rate, gid_index;
-};
+} __attribute__((packed, aligned(2))); /* each membership has one */
 
 struct member_view {
 	const struct interface *interface;

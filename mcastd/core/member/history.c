@@ -1,5 +1,7 @@
 #include "mcastd/core/member/history.h"
 
+#define PORT_MARK_MASK ((1U << PORT_MARK_BITS) - 1)
+
 const usec outage_bounds[OUTAGE_BUCKETS] = { 100 * MS,	 250 * MS,    500 * MS,	   SECOND,
 					     5 * SECOND, 15 * SECOND, 60 * SECOND, 300 * SECOND };
 
@@ -104,11 +106,11 @@ bool history_confirm(struct core *core, struct membership *member)
 {
 	struct history *history = &member->history;
 	uint32_t now_attached = fingerprint(member);
-	uint16_t port = (uint16_t)member->key.interface->link.port_id;
+	uint16_t port = member->key.interface->link.port_id & PORT_MARK_MASK;
 
 	if (history->lost_at && member->holds)
 		end_outage(core, history, port);
-	history->confirmed_port = port;
+	history->confirmed_port = port & PORT_MARK_MASK;
 	if (history->generation && !history->has_moved && member->holds &&
 	    history->confirmed_mlid != history->attachment.mlid)
 		history->displaced_mlid = history->confirmed_mlid;
