@@ -108,11 +108,21 @@ static void take_set(struct core *core, const struct query *query, const struct 
 	member_review(core, member);
 }
 
+/* The lines of those that are next in its queue go along, which saves a write for each. */
+static void store_ahead(struct core *core, struct membership *member)
+{
+	for (unsigned i = 0; member && !member->is_stored && i < SLOTS_MAX; i++) {
+		member_store(core, member);
+		member = TAILQ_NEXT(member, entry);
+	}
+}
+
 void set_send(struct core *core, struct membership *member)
 {
 	struct sa_request request = set_request(core, member, member_wanted_mlid(member));
 	enum purpose purpose = member->state.debt ? HAD_DEBT : FIRST_DEBT;
 
+	store_ahead(core, member);
 	if (!member_write(core, member)) {
 		member_apply(core, member,
 			     state_is_member(&member->state) ? EVENT_REPLACED : EVENT_SET_SKIPPED);
