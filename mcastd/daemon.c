@@ -166,6 +166,13 @@ static void take_turn(struct parts *parts)
 	server_run(parts->server);
 }
 
+/* Only when no source is pending, so that a port's event still goes first. */
+static void collect_answers(struct parts *parts)
+{
+	host_collect(parts->host);
+	cm_collect(parts->cm);
+}
+
 static int run_loop(struct daemon *daemon)
 {
 	struct loop *loop = &daemon->parts.loop;
@@ -191,6 +198,8 @@ static int run_loop(struct daemon *daemon)
 		read_time(&daemon->parts);
 		if (result > 0)
 			result = sd_event_dispatch(loop->event);
+		else if (!result)
+			collect_answers(&daemon->parts);
 		if (result < 0) {
 			log_error("the event loop failed: %s", strerror(-result));
 			daemon->mode = DAEMON_EXITING;

@@ -116,7 +116,7 @@ void pacer_unanswered(struct pacer *pacer)
 
 usec pacer_slack(const struct pacer *pacer)
 {
-	return pacer->in_flight >= WINDOW_MAX / 4 ? smaller(pacer->delay, PROMPT / 2) / 4 : 0;
+	return pacer->in_flight >= WINDOW_MAX / 4 ? smaller(pacer->delay, PROMPT / 4) / 2 : 0;
 }
 
 usec pacer_patience(const struct pacer *pacer, unsigned tries)

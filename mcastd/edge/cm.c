@@ -91,18 +91,29 @@ static bool take_event(struct channel *channel)
 	return true;
 }
 
-static int take_events(sd_event_source *source, int fd, uint32_t events, void *context)
+static void take_events(void *context)
 {
 	struct channel *channel = context;
 	int taken = 0;
 
-	(void)source, (void)fd, (void)events;
 	channel->slack = 0;
 	while (taken < EVENTS_A_TURN && take_event(channel))
 		taken++;
 	if (taken < EVENTS_A_TURN)
 		gather_begin(channel->cm->loop, &channel->gathering, channel->slack);
+}
+
+static int on_readable(sd_event_source *source, int fd, uint32_t events, void *channel)
+{
+	(void)source, (void)fd, (void)events;
+	take_events(channel);
 	return 0;
+}
+
+void cm_collect(struct cm *cm)
+{
+	for (size_t i = 0; i < PARKING_KIND_COUNT; i++)
+		gather_collect(&cm->channels[i].gathering, take_events, &cm->channels[i]);
 }
 
 void cm_run(struct cm *cm)
@@ -121,7 +132,7 @@ static int open_channel(struct channel *channel)
 		return errno ? errno : ENODEV;
 	fcntl(channel->events->fd, F_SETFL, O_NONBLOCK);
 	channel->gathering.source = loop_watch(channel->cm->loop, channel->events->fd, PRIORITY_CM,
-					       take_events, channel);
+					       on_readable, channel);
 	parking_store(channel->cm->parking, channel->kind, channel->events->fd);
 	return 0;
 }

@@ -15,3 +15,13 @@ void gather_run(struct loop *loop, struct gathering *gathering)
 	gathering->until = 0;
 	sd_event_source_set_enabled(gathering->source, SD_EVENT_ON);
 }
+
+void gather_collect(struct gathering *gathering, void (*take)(void *context), void *context)
+{
+	if (!gathering->until)
+		return;
+	gathering->until = 0;
+	take(context);
+	if (!gathering->until)
+		sd_event_source_set_enabled(gathering->source, SD_EVENT_ON);
+}

@@ -55,20 +55,30 @@ static bool receive(const struct sa_line *line)
 	return false;
 }
 
-static int take_replies(sd_event_source *source, int fd, uint32_t events, void *context)
+static void take_replies(void *context)
 {
 	struct sa_line *line = context;
 	usec slack = core_slack(line->core, line->port->id);
 	int taken = 0;
 
+	while (taken < REPLIES_A_TURN && receive(line))
+		taken++;
+	if (taken && taken < REPLIES_A_TURN)
+		gather_begin(line->loop, &line->replies, slack);
+}
+
+static int on_readable(sd_event_source *source, int fd, uint32_t events, void *line)
+{
 	(void)fd;
 	if (events & (EPOLLERR | EPOLLHUP))
 		return sd_event_source_set_enabled(source, SD_EVENT_OFF); /* the adapter is going */
-	while (taken < REPLIES_A_TURN && receive(line))
-		taken++;
-	if (taken < REPLIES_A_TURN)
-		gather_begin(line->loop, &line->replies, slack);
+	take_replies(line);
 	return 0;
+}
+
+void sa_line_collect(struct sa_line *line)
+{
+	gather_collect(&line->replies, take_replies, line);
 }
 
 struct sa_line *sa_line_open(struct loop *loop, struct core *core, const struct port_facts *port,
@@ -97,7 +107,7 @@ struct sa_line *sa_line_open(struct loop *loop, struct core *core, const struct 
 	};
 	fcntl(umad_get_fd(handle), F_SETFD, FD_CLOEXEC);
 	line->replies.source =
-		loop_watch(loop, umad_get_fd(handle), PRIORITY_SA, take_replies, line);
+		loop_watch(loop, umad_get_fd(handle), PRIORITY_SA, on_readable, line);
 	return line;
 }
 
