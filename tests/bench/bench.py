@@ -6,11 +6,12 @@ import time
 from collections.abc import Callable
 from datetime import datetime
 from ipaddress import IPv4Address
+from pathlib import Path
 from statistics import median
 
 from figures import (ROUNDS, SM_LOG, cpu_seconds, misses, run_parts, show, spread, status_field,
                      wait_until_quiet)
-from harness import MCASTCTL, MCASTD, RELEASED_MCASTD, Lab, wait_for
+from harness import MCASTD, RELEASED_MCASTD, Lab, wait_for
 
 WINDOWS = (16, 32, 64)
 FIRST = IPv4Address("239.4.0.0")
@@ -33,8 +34,8 @@ class Bench:
         wait_until_quiet()
 
     def ctl(self, *arguments: object) -> float:
-        began = time.monotonic()
-        subprocess.run([MCASTCTL, "--socket", self.node.socket, *map(str, arguments)], check=True,
+        client, began = Path(self.program).with_name("mcastctl"), time.monotonic()
+        subprocess.run([client, "--socket", self.node.socket, *map(str, arguments)], check=True,
                        stdout=subprocess.DEVNULL)
         return time.monotonic() - began
 
@@ -187,8 +188,8 @@ class Bench:
         works = ("join 2,000, mlid = off (s)", "join 2,000, keeping MLIDs (s)", "leave 2,000 (s)",
                  "re-join 1,000 (s)", "CPU for 4,000 groups (s)", "memory for them (MB)")
         runs: dict[str, list[tuple[float, ...]]] = {RELEASED_MCASTD: [], MCASTD: []}
-        for _ in range(ROUNDS):
-            for self.program in runs:
+        for turn in range(ROUNDS):
+            for self.program in sorted(runs, reverse=turn % 2 == 1):
                 joins = self.our_join(OFF, 2000)[0], *self.our_join("", 2000)[:2]
                 runs[self.program].append((*joins, self.our_rejoin(), *self.cycle(4000)))
         for work, old, new in zip(works, zip(*runs[RELEASED_MCASTD]), zip(*runs[MCASTD])):
