@@ -10,8 +10,14 @@ $(PORTABLE_CC):
 	micromamba create --quiet --yes --no-rc --prefix $(PORTABLE)/toolchain --override-channels \
 		--channel conda-forge gcc_linux-64=8 sysroot_linux-64=2.28
 
-.PHONY: test-portable test-rpm
-test-portable: $(PORTABLE_CC)
+.PHONY: test-lto test-portable test-rpm
+
+# Several distributions build their packages with link-time optimisation.
+test-lto:
+	$(MAKE) -s -j$(JOBS) all BUILD=$(BUILD)/lto CFLAGS='-O2 -flto=auto -Werror'
+	MCASTD_BUILD=$(BUILD)/lto /usr/bin/python3 -m pytest -p no:cacheprovider -q tests/host/test_varlink.py
+
+test-portable: test-lto $(PORTABLE_CC)
 	mkdir -p $(PORTABLE)/include $(PORTABLE)/lib
 	ln -sf $(addprefix /usr/include/,$(PORTABLE_HEADERS)) $(PORTABLE)/include
 	ln -sf $(foreach name,$(PORTABLE_LIBRARIES),$(shell $(CC) -print-file-name=lib$(name).so)) $(PORTABLE)/lib
