@@ -4,11 +4,12 @@ import time
 from statistics import median
 
 from figures import ROUNDS, run_parts, show, spread, wait_until_quiet
-from harness import BUILD, IPOIB_OWN, Lab, wait_for
+from harness import BUILD, IPOIB_OWN, ODD_SM, Lab, wait_for
 
 LIMITED = ["env", f"LD_PRELOAD={BUILD}/tools/mad-limit.so"]
 COUNT = 500
 GROUPS = "239.4.0.0-239.4.1.243"
+DEAF_SECONDS = 2
 LOW = 0xc100
 LONG_ROUNDS = min(ROUNDS, 3)
 
@@ -75,6 +76,25 @@ class Bench:
                 show(f"imitated: SA {delay} ms late, {work}", median(runs) / median(bare), target,
                      "x", f"{spread(runs)} s, baseline {spread(bare)} s")
 
+    def outage_with_deaf_sa(self, prefix: list[str]) -> float:
+        self.node.start(prefix=prefix).join("239.4.0.0/25")
+        (ODD_SM / "deaf").touch()
+        self.lab.sm("restart")
+        wait_for(lambda: self.node.metric("port_resets_total"))
+        time.sleep(DEAF_SECONDS)
+        (ODD_SM / "deaf").unlink()
+        groups = self.node.wait_until_all(state="joined", rejoins=1)
+        self.node.stop()
+        self.lab.wait_for_ipoib()
+        return float(max(group["lastOutage"] for group in groups))
+
+    def deaf(self) -> None:
+        self.lab.imitate()
+        limited, free = zip(*((self.outage_with_deaf_sa(LIMITED), self.outage_with_deaf_sa([]))
+                              for _ in range(ROUNDS)))
+        print(f"imitated: SA deaf for {DEAF_SECONDS} s: {median(limited) / median(free):.2f} x as "
+              f"long under the kernel's limit, {spread(limited)} s against {spread(free)} s")
+
 
 if __name__ == "__main__":
-    run_parts(Bench(), ["crowd", "late"])
+    run_parts(Bench(), ["crowd", "late", "deaf"])
