@@ -62,16 +62,13 @@ def start_mpi_job(lab, name, hosts, rounds):
 
 def test_two_mpi_jobs_each_hear_only_themselves_across_an_sm_restart(lab):
     nodes = [lab[number].start() for number in (1, 2, 3)]
-    jobs = {name: start_mpi_job(lab, name, "node1,node2,node3", 100) for name in ("left", "right")}
-
-    # Its ranks stand still, so that a job cannot end before the other starts or the SM restarts.
-    def stop_those_under_way():
-        for name in [name for name in starting if "round 10 " in jobs[name].output]:
-            run("pkill", "-STOP", "-x", name)
-            starting.remove(name)
-        return not starting
-    starting = set(jobs)
-    wait_for(stop_those_under_way, timeout=180)
+    jobs = {}
+    # One launch at a time: beside another, mpirun can hang before it starts a rank. The ranks then
+    # stand still, so that a job cannot end before the other starts or the SM restarts.
+    for name in "left", "right":
+        jobs[name] = start_mpi_job(lab, name, "node1,node2,node3", 100)
+        jobs[name].wait_for_output("round 10 ", timeout=180)
+        run("pkill", "-STOP", "-x", name)
 
     groups = nodes[0].at_sa()
     assert len(groups) == 2 and all(node.at_sa() == groups for node in nodes)
